@@ -1,0 +1,47 @@
+EXTENSION = idempotency
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
+PG_CONFIG ?= pg_config
+
+# These goals install what they need and run their own servers, so they must
+# work where PGXS is still missing.  ARGS is passed on: make test ARGS='-k lease'
+TASKS = demo example test test-matrix test-memory bench torture fuzz lint
+
+ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
+
+.PHONY: $(TASKS)
+$(TASKS):
+	@PG_CONFIG='$(PG_CONFIG)' test/run $@ $(ARGS)
+
+else
+
+MODULE_big = $(EXTENSION)
+OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c)))
+PG_CPPFLAGS = -Isrc -idirafter src/common/missing
+SHLIB_LINK = -lcrypto
+
+# The install script is the folders' SQL, with the two that the rest use first.
+SQL_CORE = $(sort $(wildcard src/common/*.sql src/keys/*.sql))
+SQL_PARTS = $(SQL_CORE) $(filter-out $(SQL_CORE),$(sort $(wildcard src/*/*.sql)))
+DATA_built = $(EXTENSION)--$(EXTVERSION).sql
+DATA = $(wildcard $(EXTENSION)--*--*.sql)
+
+REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
+REGRESS_OPTS = --load-extension=$(EXTENSION) --encoding=UTF8 --no-locale
+ISOLATION = $(basename $(notdir $(sort $(wildcard test/specs/*.spec))))
+ISOLATION_OPTS = --load-extension=$(EXTENSION) --encoding=UTF8 --no-locale --inputdir=test
+
+PGXS := $(shell $(PG_CONFIG) --pgxs)
+include $(PGXS)
+
+# PostgreSQL 18 passes on this flag if its own compiler knew it; GCC before 14 does not.
+NEW_WARNING = -Wmissing-variable-declarations
+ifneq ($(shell $(CC) $(NEW_WARNING) -E - </dev/null >/dev/null 2>&1 || echo unknown),)
+override CFLAGS := $(filter-out $(NEW_WARNING),$(CFLAGS))
+endif
+
+$(DATA_built): $(SQL_PARTS)
+	cat $^ > $@
+
+$(OBJS): $(wildcard src/*/*.h)
+
+endif

@@ -1,0 +1,122 @@
+/*
+ * compat.h
+ *	  Every difference between PostgreSQL 14 and 18 that the extension meets.
+ */
+#ifndef IDEM_COMPAT_H
+#define IDEM_COMPAT_H
+
+#include "access/genam.h"
+#include "access/sysattr.h"
+#include "common/jsonapi.h"
+#include "executor/executor.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "parser/parse_relation.h"
+#include "storage/ipc.h"
+#include "storage/procarray.h"
+#include "storage/sinvaladt.h"
+#include "utils/guc.h"
+#include "utils/rel.h"
+
+#if PG_VERSION_NUM < 140000
+#error "idempotency needs PostgreSQL 14 or later"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#endif
+
+/* The server's own macro for this changed its name, and its place, in 18. */
+#define IDEM_NORETURN __attribute__((noreturn))
+
+#if PG_VERSION_NUM < 150000
+#define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)
+#endif
+
+/* A lexer over UTF-8 that checks escapes but leaves them as they are written. */
+static inline JsonLexContext *
+idem_json_lexer(const char *json, int length)
+{
+#if PG_VERSION_NUM >= 170000
+	return makeJsonLexContextCstringLen(NULL, json, length, PG_UTF8, false);
+#else
+	return makeJsonLexContextCstringLen(unconstify(char *, json), length, PG_UTF8, false);
+#endif
+}
+
+static inline IndexScanDesc
+idem_index_beginscan(Relation table, Relation index, Snapshot snapshot, int nkeys)
+{
+#if PG_VERSION_NUM >= 180000
+	return index_beginscan(table, index, snapshot, NULL, nkeys, 0);
+#else
+	return index_beginscan(table, index, snapshot, nkeys, 0);
+#endif
+}
+
+/* Make the entry the executor's only relation, with the given columns as its SET list. */
+static inline void
+idem_init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *updated)
+{
+#if PG_VERSION_NUM >= 160000
+	List *permissions = NIL;
+
+	addRTEPermissionInfo(&permissions, entry)->updatedCols = updated;
+#if PG_VERSION_NUM >= 180000
+	ExecInitRangeTable(estate, list_make1(entry), permissions, bms_make_singleton(1));
+#else
+	ExecInitRangeTable(estate, list_make1(entry), permissions);
+#endif
+#else
+	entry->updatedCols = updated;
+	ExecInitRangeTable(estate, list_make1(entry));
+#endif
+}
+
+static inline void
+idem_init_recheck(EPQState *recheck, EState *estate)
+{
+#if PG_VERSION_NUM >= 160000
+	EvalPlanQualInit(recheck, estate, NULL, NIL, -1, NIL);
+#else
+	EvalPlanQualInit(recheck, estate, NULL, NIL, -1);
+#endif
+}
+
+/* The process that runs a virtual transaction, or NULL if it is a prepared one. */
+static inline PGPROC *
+idem_process_of(VirtualTransactionId transaction)
+{
+#if PG_VERSION_NUM >= 170000
+	return ProcNumberGetProc(transaction.procNumber);
+#else
+	return BackendIdGetProc(transaction.backendId);
+#endif
+}
+
+/*
+ * Have a preloaded library's request for shared memory made at the right time.
+ * The callback must call *previous, if that is set.
+ */
+static inline void
+idem_on_shmem_request(void (*callback)(void), void (**previous)(void))
+{
+#if PG_VERSION_NUM >= 150000
+	*previous = shmem_request_hook;
+	shmem_request_hook = callback;
+#else
+	*previous = NULL;
+	callback();
+#endif
+}
+
+/* Keep a database's transaction_timeout from ending a background worker. */
+static inline void
+idem_disable_transaction_timeout(void)
+{
+#if PG_VERSION_NUM >= 170000
+	SetConfigOption("transaction_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
+#endif
+}
+
+#endif

@@ -1,0 +1,25 @@
+/*
+ * idempotency.c
+ *	  Loading the library.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+
+#include "common/compat.h"
+#include "common/settings.h"
+#include "common/shared.h"
+#include "keys/keys.h"
+
+PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init(void);
+
+void
+_PG_init(void)
+{
+	idem_settings_init();
+	MarkGUCPrefixReserved("idempotency");
+	idem_shared_init();
+	idem_keys_init();
+}

@@ -1,0 +1,172 @@
+/*
+ * finish.c
+ *	  What the holder of a key does with it: complete, release, checkpoint.
+ *
+ * Completing a plain reservation inserts the key's only row.  A lease is a row
+ * already, and the token is all that entitles a caller to change it.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "common/errors.h"
+#include "keys/keys.h"
+#include "keys/lease.h"
+#include "keys/reservations.h"
+
+/* A change to a lease. */
+typedef struct Change
+{
+	enum
+	{
+		CHECKPOINT,
+		COMPLETE,
+		RELEASE
+	} action;
+	Jsonb *progress;       /* for CHECKPOINT */
+	IdemDuration lease;    /* for CHECKPOINT */
+	IdemResponse response; /* for COMPLETE */
+} Change;
+
+static void
+check_token(IdemKey id, int64 token, const IdemFound *found)
+{
+	bool taken_over = found->pending_token != 0 && found->pending_token != token;
+
+	if (!found->exists || !idem_row_is_lease(&found->row) || found->row.token != token ||
+		taken_over)
+		ereport(
+			ERROR, errcode(ERRCODE_IDEM_LEASE_LOST),
+			errmsg("the lease on key %s is lost", idem_quote(id.key)),
+			errdetail("Another attempt has taken the key over, or it was completed or released."),
+			errhint("Roll back, and leave the work to the current holder."));
+}
+
+static bool
+write_change(IdemStore *store, IdemFound *found, const Change *change, IdemRow *row, bool wait)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (change->action == RELEASE)
+		return store->ops->delete (store, found, wait);
+
+	if (change->action == COMPLETE)
+		idem_row_complete(row, change->response, now);
+	else
+	{
+		if (change->progress)
+			row->progress = change->progress;
+		if (change->lease > 0)
+			row->lease = change->lease;
+		row->lapses_at = change->lease == 0 ? now : now + row->lease;
+	}
+	return store->ops->update(store, found, row, wait);
+}
+
+/*
+ * Change a lease, and return its new row.
+ *
+ * We wait for another user of the same token, but must not wait for a takeover.
+ * A takeover needs the key's lock, so while we have that lock, whatever is in
+ * our way is the former.  Without it we write only if nothing is in the way.
+ */
+static IdemRow
+change_lease(const char *scope, const char *key, int64 token, const Change *change)
+{
+	IdemKey id = {scope, IDEM_KIND_REQUEST, key};
+	LOCKTAG lock = idem_lock_for(id);
+	IdemStore store;
+	IdemRow row;
+	bool written = false;
+
+	idem_store_open(&store, RowExclusiveLock);
+	while (!written)
+	{
+		bool locked = idem_lock_try(&lock);
+		IdemFound found;
+
+		CHECK_FOR_INTERRUPTS();
+		store.ops->find(&store, id, &found);
+		check_token(id, token, &found);
+		idem_row_check(&found.row);
+		idem_lease_check_snapshot(&found);
+
+		row = found.row;
+		written = write_change(&store, &found, change, &row, locked);
+		if (locked)
+			idem_lock_release(&lock, CurTransactionResourceOwner);
+		else if (!written)
+			idem_lock_wait(&lock);
+	}
+	idem_store_close(&store);
+
+	if (change->action == CHECKPOINT)
+		idem_reservation_open_lease(id, token);
+	else
+		idem_reservation_close_lease(id);
+	return row;
+}
+
+/* The plain reservation that a call means.  If it means a lease, set *token and return NULL. */
+static IdemReservation *
+resolve(const char *scope, const char *key, int64 *token)
+{
+	IdemReservation *reservation;
+
+	if (*token != IDEM_NO_TOKEN)
+		return NULL;
+
+	reservation = idem_reservation_find((IdemKey){scope, NULL, key});
+	if (reservation == NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_IDEM_NOT_RESERVED),
+			errmsg("this transaction holds no reservation of key %s", idem_quote(key)),
+			errhint(
+				"Finish a key only after it was granted, once, and in the same transaction. To finish a lease in another transaction, pass its token."));
+	*token = reservation->row.token;
+	return *token == IDEM_NO_TOKEN ? reservation : NULL;
+}
+
+/* Store the response, and return when the key expires. */
+TimestampTz
+idem_key_complete(const char *scope, const char *key, int64 token, IdemResponse response)
+{
+	IdemReservation *reservation = resolve(scope, key, &token);
+	IdemStore store;
+	IdemRow row;
+
+	if (reservation == NULL)
+		return change_lease(scope, key, token, &(Change){COMPLETE, .response = response})
+			.expires_at;
+
+	idem_store_open(&store, RowExclusiveLock);
+	row = reservation->row;
+	idem_row_complete(&row, response, GetCurrentTimestamp());
+	if (!store.ops->insert(&store, &row, reservation->replacing))
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("another transaction has stored key %s", idem_quote(key)),
+				errhint("Retry the transaction, which will replay the other one's response."));
+	idem_store_close(&store);
+
+	idem_reservation_close(reservation);
+	return row.expires_at;
+}
+
+void
+idem_key_release(const char *scope, const char *key, int64 token)
+{
+	IdemReservation *reservation = resolve(scope, key, &token);
+
+	if (reservation)
+		idem_reservation_close(reservation);
+	else
+		(void) change_lease(scope, key, token, &(Change){RELEASE});
+}
+
+/* Save progress and renew the lease, and return when it now lapses. */
+TimestampTz
+idem_key_checkpoint(const char *scope, const char *key, int64 token, Jsonb *progress,
+					IdemDuration lease)
+{
+	return change_lease(scope, key, token, &(Change){CHECKPOINT, progress, lease}).lapses_at;
+}

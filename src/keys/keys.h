@@ -1,0 +1,48 @@
+/*
+ * keys.h
+ *	  What the SQL functions, and the features built on keys, can do with a key.
+ *
+ * The caller has checked privileges and the lengths of the scope and the key.
+ */
+#ifndef IDEM_KEYS_H
+#define IDEM_KEYS_H
+
+#include "keys/row.h"
+
+typedef struct IdemRequest
+{
+	IdemKey id;
+	const char *operation;
+	bytea *fingerprint; /* NULL matches whatever is stored */
+	IdemDuration ttl;
+	IdemDuration wait;  /* 0 or IDEM_UNSET to answer at once */
+	IdemDuration lease; /* IDEM_UNSET for a plain reservation */
+	bool only_resume;   /* answer "absent" where a request would get "new" */
+} IdemRequest;
+
+/* In place of a token: use this transaction's reservation. */
+#define IDEM_NO_TOKEN 0
+
+/* reserve.c */
+extern IdemResult idem_key_reserve(const IdemRequest *request);
+extern bool idem_key_claim(IdemKey id, IdemDuration ttl);
+
+/* finish.c */
+extern TimestampTz idem_key_complete(const char *scope, const char *key, int64 token,
+									 IdemResponse response);
+extern void idem_key_release(const char *scope, const char *key, int64 token);
+extern TimestampTz idem_key_checkpoint(const char *scope, const char *key, int64 token,
+									   Jsonb *progress, IdemDuration lease);
+
+/* fingerprint.c */
+extern bytea *idem_fingerprint_of(IdemBytes request, const char *operation);
+
+/* api.c: reads ttl, wait and lease from three arguments, the first at position n. */
+extern void idem_arg_timings(FunctionCallInfo fcinfo, int n, IdemRequest *request);
+
+/* admin.c: lets idem_inspect() and idem_forget() find keys of a feature's own kind. */
+extern void idem_register_kind(const char *kind);
+
+extern void idem_keys_init(void);
+
+#endif

@@ -1,0 +1,38 @@
+/*
+ * lease.c
+ *	  Rules that taking a lease and using one have in common.
+ */
+#include "postgres.h"
+
+#include "common/errors.h"
+#include "keys/lease.h"
+
+/*
+ * Put a row under a new lease, keeping the old one's length if none is given.
+ *
+ * The token comes from the clock, because a counter would be wound back by a
+ * restore and hand out a token that some old holder still has.  It stays below
+ * 2^53, so it survives a trip through JSON and JavaScript.
+ */
+void
+idem_lease_grant(IdemRow *row, IdemDuration lease, TimestampTz now)
+{
+	static int64 last_token;
+
+	last_token = Max(now, last_token + 1);
+	row->token = Max(last_token, row->token + 1);
+	if (lease != IDEM_UNSET)
+		row->lease = lease;
+	row->lapses_at = now + row->lease;
+}
+
+/* The caller must not get a lease's progress without the business rows that go with it. */
+void
+idem_lease_check_snapshot(const IdemFound *found)
+{
+	if (found->too_new)
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("the lease on key %s has changed since this transaction's snapshot",
+					   idem_quote(found->row.id.key)),
+				errhint("Retry the transaction."));
+}

@@ -1,0 +1,33 @@
+/*
+ * reservations.h
+ *	  The keys that this transaction has reserved and not yet completed or released.
+ */
+#ifndef IDEM_RESERVATIONS_H
+#define IDEM_RESERVATIONS_H
+
+#include "lib/ilist.h"
+
+#include "keys/lock.h"
+
+typedef struct IdemReservation
+{
+	/* What completion will store.  Of a lease, only the id and the token are kept here. */
+	IdemRow row;
+	bool replacing; /* the key has an expired row */
+	LOCKTAG lock;   /* held, unless this is a lease */
+
+	/* Private to reservations.c. */
+	dlist_node link;
+	int opened_level;
+	int closed_level; /* 0 while it is open */
+} IdemReservation;
+
+extern void idem_reservations_init(void);
+extern void idem_reservation_open(const IdemRow *row, const LOCKTAG *lock, bool replacing);
+extern void idem_reservation_open_lease(IdemKey id, int64 token);
+extern void idem_reservation_close(IdemReservation *reservation);
+extern void idem_reservation_close_lease(IdemKey id);
+extern IdemReservation *idem_reservation_find(IdemKey id);
+extern IdemReservation *idem_reservation_latest(void);
+
+#endif

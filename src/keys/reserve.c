@@ -1,0 +1,265 @@
+/*
+ * reserve.c
+ *	  Deciding who gets a key: the table of outcomes.
+ *
+ * A caller first tries the key's lock, and then looks the key up.  The order
+ * matters: a holder writes its row before it lets the lock go, so whoever gets
+ * the lock sees every earlier holder's row, committed or not.  A key is free
+ * when the caller has the lock and there is no such row, or only an expired one.
+ * The lock is not needed to replay, so retries never turn each other away.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/memutils.h"
+
+#include "common/compat.h"
+#include "common/errors.h"
+#include "common/headers.h"
+#include "keys/keys.h"
+#include "keys/lease.h"
+#include "keys/reservations.h"
+
+/* One look at a key. */
+typedef struct Probe
+{
+	IdemStore store;
+	LOCKTAG lock;
+	bool locked; /* and it is for end_probe() to unlock */
+	IdemFound found;
+	TimestampTz now;
+} Probe;
+
+static void
+begin_probe(Probe *probe, IdemKey id)
+{
+	idem_store_open(&probe->store, AccessShareLock);
+	probe->lock = idem_lock_for(id);
+	probe->locked = idem_lock_try(&probe->lock);
+	probe->store.ops->find(&probe->store, id, &probe->found);
+	probe->now = GetCurrentTimestamp();
+}
+
+static void
+end_probe(Probe *probe)
+{
+	if (probe->locked)
+		idem_lock_release(&probe->lock, CurTransactionResourceOwner);
+	idem_store_close(&probe->store);
+}
+
+static bool
+is_alive(const Probe *probe)
+{
+	return probe->found.exists && probe->found.row.expires_at > probe->now;
+}
+
+/* Is a key with no live row another transaction's?  One that only deletes the row does not count.
+ */
+static bool
+is_held(const Probe *probe)
+{
+	return !probe->locked || probe->found.pending;
+}
+
+static bool
+is_same_request(const IdemRequest *request, const IdemRow *row)
+{
+	const bytea *own = request->fingerprint;
+	const bytea *stored = row->fingerprint;
+
+	return own == NULL ||
+		   (stored != NULL && VARSIZE_ANY_EXHDR(stored) == VARSIZE_ANY_EXHDR(own) &&
+			memcmp(VARDATA_ANY(stored), VARDATA_ANY(own), VARSIZE_ANY_EXHDR(own)) == 0);
+}
+
+static IdemResult
+in_progress(const IdemRequest *request, IdemDuration expected)
+{
+	IdemResult result = idem_result(IDEM_IN_PROGRESS, request->id.key, 409);
+	int64 seconds = (expected + USECS_PER_SEC - 1) / USECS_PER_SEC;
+
+	result.retry_after = (int) Min(Max(seconds, 1), PG_INT32_MAX);
+	return result;
+}
+
+static IdemResult
+describe(IdemOutcome outcome, const IdemRow *row)
+{
+	IdemResult result = idem_result(outcome, row->id.key, IDEM_NO_STATUS);
+
+	result.created_at = row->created_at;
+	result.attempt = row->attempt;
+	return result;
+}
+
+static IdemResult
+replay(const IdemRow *row)
+{
+	IdemResult result = describe(IDEM_REPLAY, row);
+
+	result.expires_at = row->expires_at;
+	result.response.status = row->response.status;
+	result.response.body = idem_payload_detoast(row->response.body);
+
+	/* The row may have been inserted by hand, and these go straight into a response. */
+	if (row->response.headers)
+		result.response.headers =
+			idem_headers_storable(DatumGetJsonbP(PointerGetDatum(row->response.headers)));
+	return result;
+}
+
+static IdemResult
+leased(IdemOutcome outcome, const IdemRow *row)
+{
+	IdemResult result = describe(outcome, row);
+
+	idem_reservation_open_lease(row->id, row->token);
+	result.token = row->token;
+	if (row->progress)
+		result.progress = DatumGetJsonbP(PointerGetDatum(row->progress));
+	return result;
+}
+
+static IdemResult
+start(const IdemRequest *request, Probe *probe)
+{
+	IdemRow row = idem_row_new(request->id, probe->now);
+
+	row.operation = request->operation;
+	row.fingerprint = request->fingerprint;
+	row.ttl = request->ttl;
+
+	if (request->lease == IDEM_UNSET)
+	{
+		idem_reservation_open(&row, &probe->lock, probe->found.exists);
+		probe->locked = false;
+		return describe(IDEM_NEW, &row);
+	}
+
+	idem_lease_grant(&row, request->lease, probe->now);
+	if (!probe->store.ops->insert(&probe->store, &row, probe->found.exists))
+		return in_progress(request, 0);
+	return leased(IDEM_NEW, &row);
+}
+
+static IdemResult
+take_over(const IdemRequest *request, Probe *probe)
+{
+	IdemRow row = probe->found.row;
+
+	idem_lease_check_snapshot(&probe->found);
+	idem_lease_grant(&row, request->lease, probe->now);
+	row.attempt++;
+	if (!probe->store.ops->update(&probe->store, &probe->found, &row, false))
+		return in_progress(request, 0);
+	return leased(IDEM_RESUMED, &row);
+}
+
+static IdemResult
+decide(const IdemRequest *request, Probe *probe)
+{
+	const IdemRow *row = &probe->found.row;
+
+	if (!is_alive(probe))
+	{
+		if (is_held(probe))
+			return in_progress(request, 0);
+		if (request->only_resume)
+			return idem_result(IDEM_ABSENT, request->id.key, 404);
+		return start(request, probe);
+	}
+
+	idem_row_check(row);
+	if (!is_same_request(request, row))
+		return idem_result(IDEM_MISMATCH, request->id.key, 422);
+	if (!idem_row_is_lease(row))
+		return replay(row);
+	if (row->lapses_at > probe->now)
+		return in_progress(request, row->lapses_at - probe->now);
+	if (!probe->locked || TransactionIdIsValid(probe->found.writer))
+		return in_progress(request, 0);
+	return take_over(request, probe);
+}
+
+static IdemResult
+try_once(const IdemRequest *request)
+{
+	Probe probe;
+	IdemResult result;
+
+	begin_probe(&probe, request->id);
+	result = decide(request, &probe);
+	end_probe(&probe);
+	return result;
+}
+
+/* Try again and again, in memory that does not grow with the wait. */
+static IdemResult
+try_until(const IdemRequest *request, TimestampTz deadline, IdemResult result)
+{
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "idempotency wait", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(memory);
+	IdemPoll poll = {.deadline = deadline};
+
+	while (result.outcome == IDEM_IN_PROGRESS && idem_poll_pause(&poll))
+	{
+		MemoryContextReset(memory);
+		result = try_once(request);
+	}
+	MemoryContextSwitchTo(caller);
+	return result;
+}
+
+IdemResult
+idem_key_reserve(const IdemRequest *request)
+{
+	IdemResult result;
+
+	if (idem_reservation_find(request->id))
+		ereport(
+			ERROR, errcode(ERRCODE_IDEM_ALREADY_RESERVED),
+			errmsg("this transaction has already reserved key %s", idem_quote(request->id.key)),
+			errhint(
+				"Reserve a key once. Write SELECT * FROM f(...), as SELECT (f(...)).* calls the function once for each column."));
+
+	result = try_once(request);
+	if (result.outcome == IDEM_IN_PROGRESS && request->wait > 0)
+		result = try_until(request, GetCurrentTimestamp() + request->wait, result);
+	return result;
+}
+
+/*
+ * Reserve and complete a message id in one step, and say whether it was free.
+ * A rival is waited for: if we skipped the message and it rolled back, nobody
+ * would handle the message.
+ */
+bool
+idem_key_claim(IdemKey id, IdemDuration ttl)
+{
+	for (;;)
+	{
+		Probe probe;
+		bool claimed = false;
+
+		CHECK_FOR_INTERRUPTS();
+		begin_probe(&probe, id);
+		if (!is_alive(&probe) && !is_held(&probe))
+		{
+			IdemRow row = idem_row_new(id, probe.now);
+
+			row.expires_at = probe.now + ttl;
+			claimed = probe.store.ops->insert(&probe.store, &row, probe.found.exists);
+		}
+		end_probe(&probe);
+
+		if (claimed || is_alive(&probe))
+			return claimed;
+		if (probe.found.pending)
+			XactLockTableWait(probe.found.writer, NULL, NULL, XLTW_None);
+		else
+			idem_lock_wait(&probe.lock);
+	}
+}

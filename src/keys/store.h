@@ -1,0 +1,74 @@
+/*
+ * store.h
+ *	  Reading and writing keys' rows.  Nothing else knows how that is done.
+ */
+#ifndef IDEM_STORE_H
+#define IDEM_STORE_H
+
+#include "common/expiry.h"
+#include "keys/row.h"
+
+/* What is known about one key.  Long values in the row can be read until the store is closed. */
+typedef struct IdemFound
+{
+	/* The row that is committed, or that this transaction wrote. */
+	bool exists;
+	IdemRow row;
+	bool too_new; /* for this transaction's snapshot */
+	ItemPointerData version;
+
+	/* What another transaction is doing to the key, so far as the store can see. */
+	TransactionId writer; /* it is inserting, updating or deleting the row */
+	bool pending;         /* it has written a row, rather than only deleted one */
+	int64 pending_token;  /* the latest token in the rows that it has written */
+} IdemFound;
+
+/* Which rows to list. */
+typedef struct IdemFilter
+{
+	const char *scope; /* NULL for all */
+	bool only_leases;
+} IdemFilter;
+
+typedef struct IdemStore IdemStore;
+typedef void (*IdemVisitor)(IdemStore *store, const IdemRow *row, void *context);
+
+typedef struct IdemStoreOps
+{
+	void (*find)(IdemStore *store, IdemKey id, IdemFound *found);
+
+	/*
+	 * Add a row, with the key's lock held.  "replacing" says that there was a
+	 * row which had expired by row->created_at.  Return false if the key turns
+	 * out to be another transaction's after all.
+	 */
+	bool (*insert)(IdemStore *store, const IdemRow *row, bool replacing);
+
+	/* Return false if the row has changed since it was found or, unless we wait, is changing. */
+	bool (*update)(IdemStore *store, IdemFound *found, const IdemRow *row, bool wait);
+	bool (*delete)(IdemStore *store, IdemFound *found, bool wait);
+
+	/* Visit committed rows, each in memory that is freed afterwards.  Bodies may be missing. */
+	void (*list)(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *context);
+} IdemStoreOps;
+
+struct IdemStore
+{
+	const IdemStoreOps *ops;
+	IdemTable table; /* idem_store.keys */
+};
+
+/* The lock mode is that for the table: RowExclusiveLock if a write is certain. */
+extern void idem_store_open(IdemStore *store, LOCKMODE lockmode);
+extern void idem_store_close(IdemStore *store);
+
+extern const IdemPurgeTask idem_store_purge_task;
+
+/* store_direct.c */
+#define IDEM_INDEX_PRIMARY 0
+#define IDEM_INDEX_EXPIRY 1
+
+extern IdemTableDef idem_keys_table;
+extern const IdemStoreOps idem_direct_store;
+
+#endif

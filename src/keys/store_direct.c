@@ -1,0 +1,185 @@
+/*
+ * store_direct.c
+ *	  The store on one machine: idem_store.keys, through the access methods.
+ *
+ * A key is looked up with a dirty snapshot, which sees every committed row
+ * however new, and other transactions' uncommitted rows as well.  So the
+ * answer does not depend on the caller's isolation level, and an uncommitted
+ * row marks its key as held without any entry in the lock table.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "keys/store.h"
+
+IdemTableDef idem_keys_table = {
+	.name = "keys",
+	.ncolumns = IDEM_COLUMN_COUNT,
+	.columns = idem_key_columns,
+	.nindexes = 2,
+	.indexes[IDEM_INDEX_PRIMARY] = {3, {IDEM_COLUMN_SCOPE, IDEM_COLUMN_KIND, IDEM_COLUMN_KEY}},
+	.indexes[IDEM_INDEX_EXPIRY] = {1, {IDEM_COLUMN_EXPIRES_AT}},
+};
+
+static IdemRow
+read_row(IdemScan *scan)
+{
+	IdemField fields[IDEM_COLUMN_COUNT];
+
+	idem_scan_copy(scan, fields);
+	return idem_row_from_fields(fields);
+}
+
+/* Add a version that is not dead to what is known. */
+static void
+note_version(IdemScan *scan, const SnapshotData *dirty, IdemFound *found)
+{
+	if (TransactionIdIsValid(dirty->xmin))
+	{
+		IdemField token = idem_scan_field(scan, IDEM_COLUMN_TOKEN);
+
+		found->writer = dirty->xmin;
+		found->pending = true;
+		if (!token.isnull)
+			found->pending_token = Max(found->pending_token, DatumGetInt64(token.value));
+		return;
+	}
+
+	/* If a commit in mid-scan lets us see two, the second is the newer. */
+	found->exists = true;
+	found->row = read_row(scan);
+	found->version = scan->slot->tts_tid;
+	found->too_new =
+		IsolationUsesXactSnapshot() && !idem_scan_visible(scan, GetTransactionSnapshot());
+	if (TransactionIdIsValid(dirty->xmax))
+		found->writer = dirty->xmax;
+}
+
+/*
+ * Look at every version of the key.  Return whether one was dead that may have
+ * been alive when the scan began, going by a snapshot from then if there is one.
+ */
+static bool
+scan_versions(IdemStore *store, IdemKey id, Snapshot before, IdemFound *found)
+{
+	ScanKeyData keys[3];
+	IdemScan scan;
+	bool died = false;
+
+	*found = (IdemFound){0};
+	idem_scan_key_text(&keys[0], 1, id.scope);
+	idem_scan_key_text(&keys[1], 2, id.kind);
+	idem_scan_key_text(&keys[2], 3, id.key);
+	idem_scan_begin(&scan, &store->table, IDEM_INDEX_PRIMARY, keys, lengthof(keys), NULL);
+	while (idem_scan_next(&scan))
+	{
+		SnapshotData dirty;
+
+		InitDirtySnapshot(dirty);
+		if (idem_scan_visible(&scan, &dirty))
+			note_version(&scan, &dirty, found);
+		else if (before == NULL || idem_scan_visible(&scan, before))
+			died = true;
+	}
+	idem_scan_end(&scan);
+	return died;
+}
+
+/*
+ * A dirty scan misses a row whose update commits under it: the old version is
+ * dead by the time it is read, and the new one was not yet in the index.  So
+ * "no row" is believed only from a scan during which no version died.
+ */
+static void
+direct_find(IdemStore *store, IdemKey id, IdemFound *found)
+{
+	bool died = scan_versions(store, id, NULL, found);
+
+	while (died && !found->exists)
+	{
+		Snapshot before;
+
+		CommandCounterIncrement();
+		before = RegisterSnapshot(GetLatestSnapshot());
+		died = scan_versions(store, id, before, found);
+		UnregisterSnapshot(before);
+	}
+}
+
+static bool
+direct_update(IdemStore *store, IdemFound *found, const IdemRow *row, bool wait)
+{
+	IdemField fields[IDEM_COLUMN_COUNT];
+
+	idem_row_to_fields(row, fields);
+	return idem_table_update(&store->table, &found->version, fields, wait);
+}
+
+static bool
+direct_delete(IdemStore *store, IdemFound *found, bool wait)
+{
+	return idem_table_delete(&store->table, &found->version, wait);
+}
+
+static bool
+direct_insert(IdemStore *store, const IdemRow *row, bool replacing)
+{
+	IdemField fields[IDEM_COLUMN_COUNT];
+
+	/* The old row is found again, as it may have been purged or moved.  A purge is waited for. */
+	while (replacing)
+	{
+		IdemFound old;
+
+		direct_find(store, row->id, &old);
+		if (old.exists && old.row.expires_at > row->created_at)
+			return false;
+		replacing = old.exists && !direct_delete(store, &old, true);
+	}
+
+	idem_row_to_fields(row, fields);
+	idem_table_insert(&store->table, fields);
+	return true;
+}
+
+static void
+direct_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *context)
+{
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "idempotency row", ALLOCSET_DEFAULT_SIZES);
+	ScanKeyData key;
+	IdemScan scan;
+
+	Assert(!(filter.scope && filter.only_leases));
+	if (filter.only_leases)
+		ScanKeyEntryInitialize(&key, SK_ISNULL | SK_SEARCHNULL, 1, InvalidStrategy, InvalidOid,
+							   InvalidOid, InvalidOid, (Datum) 0);
+	else if (filter.scope)
+		idem_scan_key_text(&key, 1, filter.scope);
+
+	idem_scan_begin(&scan, &store->table,
+					filter.only_leases ? IDEM_INDEX_EXPIRY : IDEM_INDEX_PRIMARY, &key,
+					filter.only_leases || filter.scope ? 1 : 0, GetLatestSnapshot());
+	while (idem_scan_next(&scan))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(memory);
+		IdemRow row = read_row(&scan);
+
+		visit(store, &row, context);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(memory);
+	}
+	idem_scan_end(&scan);
+	MemoryContextDelete(memory);
+}
+
+const IdemStoreOps idem_direct_store = {
+	.find = direct_find,
+	.insert = direct_insert,
+	.update = direct_update,
+	.delete = direct_delete,
+	.list = direct_list,
+};

@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# What each task needs, as Debian packages and as programs or modules to look for elsewhere.
+
+PG_CONFIG=${PG_CONFIG:-pg_config}
+export PG_CONFIG
+
+# Debian's Python modules are seen only by Debian's Python.
+if command -v apt-get >/dev/null && command -v dpkg-query >/dev/null; then
+	debian=true python=${PYTHON:-/usr/bin/python3}
+else
+	debian=false python=${PYTHON:-python3}
+fi
+
+missing=()
+
+# need PACKAGE COMMAND...: the package is missing if the command fails.
+need() {
+	"${@:2}" >/dev/null 2>&1 || missing+=("$1")
+}
+need_program() { need "$1" command -v "${2:-$1}"; }
+need_module() { need "$1" "$python" -c "import importlib.util as u, sys; sys.exit(not u.find_spec('$2'))"; }
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+install_missing() {
+	[ ${#missing[@]} -gt 0 ] || return 0
+	if ! $debian; then
+		echo "Install your system's equivalents of these Debian packages: ${missing[*]}" >&2
+		exit 1
+	fi
+	echo "Installing with apt-get: ${missing[*]}"
+	as_root apt-get update -qq
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+		--no-upgrade "${missing[@]}" >/dev/null
+	missing=()
+}
+
+# The major version that PG_CONFIG belongs to or, if there is no server yet, the system's.
+major_version() {
+	if [ -x "$("$PG_CONFIG" --bindir 2>/dev/null)/postgres" ]; then
+		"$PG_CONFIG" --version | sed -E 's/^[^0-9]*([0-9]+).*/\1/'
+	elif $debian; then
+		need postgresql apt-cache show postgresql
+		[ ${#missing[@]} = 0 ] || as_root apt-get update -qq
+		apt-cache depends postgresql | sed -nE 's/.*Depends: postgresql-([0-9]+)$/\1/p'
+	else
+		echo VERSION
+	fi
+}
+
+install_packages() {
+	local major
+	major=$(major_version)
+
+	need_program gcc
+	need_program python3 "$python"
+	need libssl-dev sh -c "echo '#include <openssl/evp.h>' | gcc $("$PG_CONFIG" --cppflags 2>/dev/null) -E -"
+	need "postgresql-$major" test -x "$("$PG_CONFIG" --bindir 2>/dev/null)/postgres"
+	need "postgresql-server-dev-$major" test -f "$("$PG_CONFIG" --includedir-server 2>/dev/null)/postgres.h"
+	need_module python3-psycopg psycopg
+
+	case $1 in
+	test | test-matrix)
+		need_module python3-pytest pytest
+		need_module python3-pytest-xdist xdist
+		;;&
+	lint)
+		need_program clang-format
+		need_program clang-tidy
+		need_program shellcheck
+		need_module flake8 flake8
+		need_module mypy mypy
+		;;&
+	esac
+	install_missing
+}
