@@ -1,0 +1,88 @@
+"""What the benchmark's parts share."""
+
+import dataclasses
+import re
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, Callable, Mapping, Sequence
+
+import psycopg
+
+from harness import Cluster, Installation
+
+SETTINGS = {
+    "shared_preload_libraries": "idempotency",
+    "shared_buffers": "2GB",
+    "max_wal_size": "16GB",
+    "checkpoint_timeout": "1h",
+    "fsync": "on",
+}
+
+
+@dataclasses.dataclass
+class Figure:
+    """One line of the report.  It has a target if either bound is set."""
+
+    name: str
+    value: float
+    unit: str = ""
+    detail: str = ""
+    at_least: float | None = None
+    at_most: float | None = None
+
+    def __str__(self) -> str:
+        verdict = ""
+        if self.at_least is not None:
+            verdict = f"{'met' if self.value >= self.at_least else 'MISSED'}: >= {self.at_least:g}"
+        if self.at_most is not None:
+            verdict = f"{'met' if self.value <= self.at_most else 'MISSED'}: <= {self.at_most:g}"
+        return f"{self.name:<58}{self.value:>10.2f}{self.unit:<3} {verdict:<16}{self.detail}"
+
+
+@dataclasses.dataclass
+class Load:
+    """What pgbench saw.  Latencies are in milliseconds."""
+
+    rate: float
+    p50: float
+    p99: float
+
+
+def server(installation: Installation, settings: Mapping[str, object] = {}) -> Cluster:
+    return Cluster(installation, {**SETTINGS, **settings})
+
+
+def seconds(db: psycopg.Connection[Any], statement: str) -> float:
+    start = time.perf_counter()
+    db.execute(statement)
+    return time.perf_counter() - start
+
+
+def interleaved(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each contender's median, running them in turn and starting each round one further on."""
+    names = list(contenders)
+    samples: dict[str, list[float]] = {name: [] for name in names}
+    for turn in range(rounds):
+        for name in names[turn % len(names):] + names[:turn % len(names)]:
+            samples[name].append(contenders[name]())
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def percentiles(latencies: Sequence[float]) -> tuple[float, float]:
+    cuts = statistics.quantiles(latencies, n=100)
+    return cuts[49], cuts[98]
+
+
+def pgbench(cluster: Cluster, database: str, script: str, clients: int, duration: int,
+            *options: object) -> Load:
+    with tempfile.TemporaryDirectory(dir=cluster.installation.folder) as name:
+        folder = Path(name)
+        (folder / "script").write_text(script)
+        output = cluster.client("pgbench", "-n", "-M", "prepared", "-f", "script", "-c", clients,
+                                "-j", 2, "-T", duration, "-l", *options, database=database,
+                                cwd=folder)
+        latencies = [int(line.split()[2]) / 1000 for log in folder.glob("pgbench_log.*")
+                     for line in log.read_text().splitlines() if line.split()[2].isdigit()]
+    return Load(float(re.findall(r"tps = ([\d.]+)", output)[0]), *percentiles(latencies))
