@@ -10,6 +10,7 @@
 #include "common/settings.h"
 #include "common/shared.h"
 #include "keys/keys.h"
+#include "purge/purge.h"
 
 PG_MODULE_MAGIC;
 
@@ -22,4 +23,5 @@ _PG_init(void)
 	MarkGUCPrefixReserved("idempotency");
 	idem_shared_init();
 	idem_keys_init();
+	idem_purge_init();
 }

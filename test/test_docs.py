@@ -7,7 +7,12 @@ import pytest
 from harness import ROOT, Cluster
 
 BLOCK = re.compile(r"^```sql\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")])
+PAGES = sorted(str(page.relative_to(ROOT)) for pattern in ("*.md", "docs/*.md", "examples/*/*.md")
+               for page in ROOT.glob(pattern))
+
+
+def read(page):
+    return (ROOT / page).read_text()
 
 
 @pytest.fixture(scope="module")
@@ -16,17 +21,16 @@ def preloaded(installation):
         yield server
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())],
-                         ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(read(page))])
 def test_sql_runs(preloaded, page):
-    script = "".join(BLOCK.findall(page.read_text()))
+    script = "".join(BLOCK.findall(read(page)))
     database = preloaded.create_database(extension="CREATE EXTENSION idempotency" not in script)
     output = preloaded.client("psql", "-X", "-v", "ON_ERROR_STOP=1", database=database,
                               input=script)
     assert "WARNING" not in output
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", read(page))
+    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []

@@ -10,12 +10,14 @@
 #include "common/clock.h"
 #include "common/outcome.h"
 
+#define IDEM_PURGE_ERROR_SIZE 200
+
 typedef struct IdemPurgeState
 {
-	TimestampTz requested_at; /* when a backend last asked for a worker; 0 if never */
-	TimestampTz purged_at;    /* when a purge last succeeded; 0 if never */
-	bool unfinished;          /* the worker stopped early to give other databases a turn */
-	char error[200];          /* why the last purge failed; empty if it did not */
+	TimestampTz requested_at;          /* when a backend last asked for a worker; 0 if never */
+	TimestampTz purged_at;             /* when a purge last succeeded; 0 if never */
+	bool unfinished;                   /* the worker stopped early to give other databases a turn */
+	char error[IDEM_PURGE_ERROR_SIZE]; /* why the last purge failed; empty if it did not */
 } IdemPurgeState;
 
 extern bool idem_preloaded;

@@ -30,6 +30,14 @@ typedef struct IdemFilter
 	bool only_leases;
 } IdemFilter;
 
+typedef struct IdemSummary
+{
+	int64 keys; /* an estimate, when there are many */
+	int64 expired;
+	TimestampTz oldest_expired_at;
+	int64 remote_bytes; /* of rows that are not in this server's idem_store */
+} IdemSummary;
+
 typedef struct IdemStore IdemStore;
 typedef void (*IdemVisitor)(IdemStore *store, const IdemRow *row, void *context);
 
@@ -50,6 +58,8 @@ typedef struct IdemStoreOps
 
 	/* Visit committed rows, each in memory that is freed afterwards.  Bodies may be missing. */
 	void (*list)(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *context);
+
+	IdemSummary (*summarize)(IdemStore *store, TimestampTz now);
 } IdemStoreOps;
 
 struct IdemStore

@@ -10,10 +10,14 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "optimizer/plancat.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "keys/store.h"
+
+/* Past this many keys, a summary takes the planner's word for their number. */
+#define COUNTED_EXACTLY 10000
 
 IdemTableDef idem_keys_table = {
 	.name = "keys",
@@ -176,10 +180,46 @@ direct_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *contex
 	MemoryContextDelete(memory);
 }
 
+static IdemSummary
+direct_summarize(IdemStore *store, TimestampTz now)
+{
+	IdemSummary summary = {.oldest_expired_at = IDEM_NEVER};
+	IdemScan scan;
+	bool more;
+
+	idem_scan_begin(&scan, &store->table, IDEM_INDEX_EXPIRY, NULL, 0, GetLatestSnapshot());
+	while ((more = idem_scan_next(&scan)))
+	{
+		TimestampTz expires_at = idem_field_time(idem_scan_field(&scan, IDEM_COLUMN_EXPIRES_AT));
+
+		summary.keys++;
+		if (expires_at <= now)
+		{
+			summary.expired++;
+			summary.oldest_expired_at = Min(summary.oldest_expired_at, expires_at);
+		}
+		else if (summary.keys > COUNTED_EXACTLY)
+			break;
+	}
+	idem_scan_end(&scan);
+
+	if (more)
+	{
+		BlockNumber pages;
+		double rows;
+		double all_visible;
+
+		estimate_rel_size(store->table.relation, NULL, &pages, &rows, &all_visible);
+		summary.keys = Max(summary.keys, (int64) rows);
+	}
+	return summary;
+}
+
 const IdemStoreOps idem_direct_store = {
 	.find = direct_find,
 	.insert = direct_insert,
 	.update = direct_update,
 	.delete = direct_delete,
 	.list = direct_list,
+	.summarize = direct_summarize,
 };
