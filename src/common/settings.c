@@ -14,6 +14,8 @@
 double idem_ttl = SECS_PER_DAY;
 double idem_event_ttl = 35.0 * SECS_PER_DAY;
 double idem_purge_interval = 60;
+double idem_cache_max_ttl = 7.0 * SECS_PER_DAY;
+double idem_usage_retention = 400.0 * SECS_PER_DAY;
 int idem_purge_batch_size = 1000;
 int idem_max_payload_size = 64 * MEGABYTE;
 int idem_max_open_reservations = 1000;
@@ -33,6 +35,17 @@ idem_settings_init(void)
 							 "0 turns automatic purging off.", &idem_purge_interval,
 							 idem_purge_interval, 0, IDEM_MAX_SECONDS, PGC_SIGHUP, GUC_UNIT_S, NULL,
 							 NULL, NULL);
+
+	DefineCustomRealVariable(
+		"idempotency.cache_max_ttl", "Longest life of a cache entry.",
+		"Invalidation records are kept until the entries that predate them are gone.",
+		&idem_cache_max_ttl, idem_cache_max_ttl, 0.001, IDEM_MAX_SECONDS, PGC_SUSET, GUC_UNIT_S,
+		NULL, NULL, NULL);
+
+	DefineCustomRealVariable("idempotency.usage_retention",
+							 "Time for which a day's API usage is kept.", NULL,
+							 &idem_usage_retention, idem_usage_retention, 0, IDEM_MAX_SECONDS,
+							 PGC_SUSET, GUC_UNIT_S, NULL, NULL, NULL);
 
 	/* A batch must end well within the 5 s for which DROP DATABASE waits. */
 	DefineCustomIntVariable(

@@ -9,6 +9,8 @@
 extern double idem_ttl;
 extern double idem_event_ttl;
 extern double idem_purge_interval;
+extern double idem_cache_max_ttl;
+extern double idem_usage_retention;
 extern int idem_purge_batch_size;
 extern int idem_max_payload_size;
 extern int idem_max_open_reservations;

@@ -13,6 +13,7 @@
 /* Second halves of advisory lock tags.  pg_advisory_lock() uses 1 and 2, and Citus a few more. */
 #define IDEM_LOCK_CLASS_KEY 0x1de0
 #define IDEM_LOCK_CLASS_PURGE 0x1de1
+#define IDEM_LOCK_CLASS_CACHE 0x1dec
 
 extern LOCKTAG idem_lock_for(IdemKey id);
 extern bool idem_lock_try(const LOCKTAG *lock);
