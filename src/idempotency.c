@@ -6,6 +6,7 @@
 
 #include "fmgr.h"
 
+#include "cache/cache.h"
 #include "common/compat.h"
 #include "common/settings.h"
 #include "common/shared.h"
@@ -23,5 +24,6 @@ _PG_init(void)
 	MarkGUCPrefixReserved("idempotency");
 	idem_shared_init();
 	idem_keys_init();
+	idem_cache_init();
 	idem_purge_init();
 }

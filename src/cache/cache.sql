@@ -1,0 +1,86 @@
+-- Transaction ids in these tables are 64 bits wide, so they never wrap around.
+-- They mean nothing to another server, so neither table is dumped.
+
+-- A row is a value or, while fresh_until is NULL, the lease of a caller that is computing one.
+CREATE UNLOGGED TABLE idem_store.cache_entries (
+    token         bigint NOT NULL,
+    fresh_until   timestamptz,
+    expires_at    timestamptz NOT NULL,
+    oldest_unseen bigint NOT NULL,          -- unseen[1]
+    scope         text COLLATE "C" NOT NULL,
+    key           text COLLATE "C" NOT NULL,
+    unseen        bigint[] NOT NULL,        -- the filler's snapshot
+    subjects      bigint[] NOT NULL,        -- hashes of the key and its tags
+    etag          text,
+    value         text,
+    value_binary  bytea
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000,
+        vacuum_truncate = off);
+CREATE INDEX cache_entries_key_idx ON idem_store.cache_entries (scope, key);
+CREATE INDEX cache_entries_expires_at_idx ON idem_store.cache_entries (expires_at);
+CREATE INDEX cache_entries_oldest_unseen_idx ON idem_store.cache_entries (oldest_unseen);
+COMMENT ON TABLE idem_store.cache_entries IS 'cached values, and the leases of those filling them';
+COMMENT ON INDEX idem_store.cache_entries_key_idx IS 'not unique, so that no writer waits for another';
+COMMENT ON INDEX idem_store.cache_entries_expires_at_idx IS 'finds expired entries';
+COMMENT ON INDEX idem_store.cache_entries_oldest_unseen_idx IS 'finds which invalidations are still needed';
+
+-- Logged although the entries are not: a prepared transaction can commit after a crash.
+CREATE TABLE idem_store.cache_invalidations (
+    subject    bigint,
+    xid        bigint,
+    created_at timestamptz NOT NULL,
+    PRIMARY KEY (subject, xid)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000,
+        vacuum_truncate = off);
+CREATE INDEX cache_invalidations_xid_idx ON idem_store.cache_invalidations (xid);
+COMMENT ON TABLE idem_store.cache_invalidations IS 'which transaction invalidated which key or tag';
+COMMENT ON INDEX idem_store.cache_invalidations_xid_idx IS 'finds records that everyone sees';
+
+CREATE TYPE idem_cache_result AS (
+    outcome      text,
+    value        text,
+    value_binary bytea,
+    etag         text,
+    token        bigint
+);
+COMMENT ON TYPE idem_cache_result IS 'the answer of idem_cache_get()';
+
+CREATE FUNCTION idem_cache_get(scope text, key text, tags text[] DEFAULT NULL,
+                               wait interval DEFAULT NULL, lease interval DEFAULT '10 s')
+    RETURNS idem_cache_result
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_cache_get(text, text, text[], interval, interval)
+    IS 'get a cached value, or the token with which to put one';
+
+CREATE FUNCTION idem_cache_put(scope text, key text, token bigint, value anycompatible,
+                               ttl interval, stale interval DEFAULT NULL,
+                               jitter double precision DEFAULT 0.1)
+    RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_cache_put(text, text, bigint, anycompatible, interval, interval, double precision)
+    IS 'end a fill with its value, and say whether that was stored';
+
+CREATE FUNCTION idem_cache_release(scope text, key text, token bigint) RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_cache_release(text, text, bigint)
+    IS 'give up a fill, so that another caller may try';
+
+CREATE FUNCTION idem_cache_invalidate(scope text, key text) RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_cache_invalidate(text, text)
+    IS 'invalidate a key when this transaction commits';
+
+CREATE FUNCTION idem_cache_invalidate_tag(tag text) RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_cache_invalidate_tag(text)
+    IS 'invalidate the entries of every scope that have a tag, when this transaction commits';
+
+CREATE FUNCTION idem_cache_invalidate_trigger() RETURNS trigger
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_cache_invalidate_trigger()
+    IS 'a trigger that invalidates the tags that are its arguments';
+
+CREATE FUNCTION idem_cache_forget(scope text DEFAULT NULL) RETURNS bigint
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_cache_forget(text) IS 'erase the cache entries of a scope, or of all';
+

@@ -1,0 +1,281 @@
+/*
+ * entries.c
+ *	  The table of cached values and fills.
+ *
+ * A key usually has one value, and beside it a fill while that is recomputed.
+ * Nothing enforces this: rows are only inserted and deleted, and a row that
+ * another transaction is using is left for later.  So nobody waits, and a
+ * filler that hangs with its transaction open cannot keep a key past its lease.
+ * Of several values, the one with the highest token counts.
+ */
+#include "postgres.h"
+
+#include "storage/procarray.h"
+#include "utils/snapmgr.h"
+
+#include "cache/entries.h"
+#include "cache/invalidation.h"
+
+enum
+{
+	TOKEN,
+	FRESH_UNTIL,
+	EXPIRES_AT,
+	OLDEST_UNSEEN,
+	SCOPE,
+	KEY,
+	UNSEEN,
+	SUBJECTS,
+	ETAG,
+	VALUE,
+	VALUE_BINARY,
+	COLUMN_COUNT
+};
+
+enum
+{
+	BY_KEY,
+	BY_EXPIRY,
+	BY_OLDEST_UNSEEN
+};
+
+static const IdemColumn columns[COLUMN_COUNT] = {
+	[TOKEN] = {"token", INT8OID},
+	[FRESH_UNTIL] = {"fresh_until", TIMESTAMPTZOID},
+	[EXPIRES_AT] = {"expires_at", TIMESTAMPTZOID},
+	[OLDEST_UNSEEN] = {"oldest_unseen", INT8OID},
+	[SCOPE] = {"scope", TEXTOID},
+	[KEY] = {"key", TEXTOID},
+	[UNSEEN] = {"unseen", INT8ARRAYOID},
+	[SUBJECTS] = {"subjects", INT8ARRAYOID},
+	[ETAG] = {"etag", TEXTOID},
+	[VALUE] = {"value", TEXTOID},
+	[VALUE_BINARY] = {"value_binary", BYTEAOID},
+};
+
+static IdemTableDef entries = {
+	.name = "cache_entries",
+	.ncolumns = COLUMN_COUNT,
+	.columns = columns,
+	.nindexes = 3,
+	.indexes[BY_KEY] = {2, {SCOPE, KEY}},
+	.indexes[BY_EXPIRY] = {1, {EXPIRES_AT}},
+	.indexes[BY_OLDEST_UNSEEN] = {1, {OLDEST_UNSEEN}},
+};
+
+void
+idem_entries_open(IdemTable *table, LOCKMODE lockmode)
+{
+	idem_table_open(table, &entries, lockmode);
+}
+
+static void
+scan_key(IdemScan *scan, IdemTable *table, IdemCacheKey id, Snapshot snapshot)
+{
+	ScanKeyData keys[2];
+
+	idem_scan_key_text(&keys[0], 1, id.scope);
+	idem_scan_key_text(&keys[1], 2, id.key);
+	idem_scan_begin(scan, table, BY_KEY, keys, lengthof(keys), snapshot);
+}
+
+static int64
+token_of(IdemScan *scan)
+{
+	return DatumGetInt64(idem_scan_field(scan, TOKEN).value);
+}
+
+static bool
+is_fill(IdemScan *scan)
+{
+	return idem_scan_field(scan, FRESH_UNTIL).isnull;
+}
+
+static IdemEntry
+read_entry(IdemScan *scan)
+{
+	IdemField fields[COLUMN_COUNT];
+
+	idem_scan_copy(scan, fields);
+	return (IdemEntry){
+		.token = DatumGetInt64(fields[TOKEN].value),
+		.fresh_until = idem_field_time(fields[FRESH_UNTIL]),
+		.expires_at = idem_field_time(fields[EXPIRES_AT]),
+		.unseen = idem_field_ids(fields[UNSEEN]),
+		.subjects = idem_field_ids(fields[SUBJECTS]),
+		.etag = idem_field_pointer(fields[ETAG]),
+		.value = {idem_field_pointer(fields[VALUE]), idem_field_pointer(fields[VALUE_BINARY])},
+		.version = scan->slot->tts_tid,
+	};
+}
+
+static void
+insert_entry(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
+{
+	IdemField fields[COLUMN_COUNT] = {
+		[TOKEN] = idem_field(INT8OID, Int64GetDatum(entry->token)),
+		[FRESH_UNTIL] = idem_time_field(entry->fresh_until),
+		[EXPIRES_AT] = idem_time_field(entry->expires_at),
+		[OLDEST_UNSEEN] = idem_field(INT8OID, Int64GetDatum(entry->unseen.values[0])),
+		[SCOPE] = idem_text_field(id.scope),
+		[KEY] = idem_text_field(id.key),
+		[UNSEEN] = idem_ids_field(entry->unseen),
+		[SUBJECTS] = idem_ids_field(entry->subjects),
+		[ETAG] = idem_pointer_field(TEXTOID, entry->etag),
+		[VALUE] = idem_pointer_field(TEXTOID, entry->value.text),
+		[VALUE_BINARY] = idem_pointer_field(BYTEAOID, entry->value.binary),
+	};
+
+	idem_table_insert(table, fields);
+}
+
+/* Find the key's newest value, which may have expired or been invalidated. */
+bool
+idem_entries_find_value(IdemTable *table, IdemCacheKey id, Snapshot latest, IdemEntry *entry)
+{
+	IdemScan scan;
+	bool found = false;
+
+	scan_key(&scan, table, id, latest);
+	while (idem_scan_next(&scan))
+	{
+		if (!is_fill(&scan) && (!found || token_of(&scan) > entry->token))
+		{
+			*entry = read_entry(&scan);
+			found = true;
+		}
+	}
+	idem_scan_end(&scan);
+	return found;
+}
+
+bool
+idem_entries_find_fill(IdemTable *table, IdemCacheKey id, int64 token, IdemEntry *entry)
+{
+	IdemScan scan;
+	bool found = false;
+
+	scan_key(&scan, table, id, GetLatestSnapshot());
+	while (!found && idem_scan_next(&scan))
+		found = is_fill(&scan) && token_of(&scan) == token;
+	if (found)
+		*entry = read_entry(&scan);
+	idem_scan_end(&scan);
+	return found;
+}
+
+/* Is there a live lease?  One that is not committed counts, as does one whose end is not. */
+bool
+idem_entries_being_filled(IdemTable *table, IdemCacheKey id, TimestampTz now)
+{
+	SnapshotData dirty;
+	IdemScan scan;
+	bool found = false;
+
+	InitDirtySnapshot(dirty);
+	scan_key(&scan, table, id, NULL);
+	while (!found && idem_scan_next(&scan))
+		found = is_fill(&scan) && idem_field_time(idem_scan_field(&scan, EXPIRES_AT)) > now &&
+				idem_scan_visible(&scan, &dirty);
+	idem_scan_end(&scan);
+	return found;
+}
+
+/* Insert a fill or a value in place of the older ones of its kind. */
+void
+idem_entries_add(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
+{
+	bool fill = entry->fresh_until == IDEM_NEVER;
+	IdemScan scan;
+
+	scan_key(&scan, table, id, GetLatestSnapshot());
+	while (idem_scan_next(&scan))
+		if (is_fill(&scan) == fill && token_of(&scan) < entry->token)
+			(void) idem_table_delete(table, &scan.slot->tts_tid, false);
+	idem_scan_end(&scan);
+	insert_entry(table, id, entry);
+}
+
+/* Delete the committed rows of a scope or, if it is NULL, of all. */
+int64
+idem_entries_forget(const char *scope)
+{
+	ScanKeyData key;
+	IdemTable table;
+	IdemScan scan;
+	int64 deleted = 0;
+
+	if (scope)
+		idem_scan_key_text(&key, 1, scope);
+	idem_entries_open(&table, RowExclusiveLock);
+	idem_scan_begin(&scan, &table, BY_KEY, &key, scope ? 1 : 0, GetLatestSnapshot());
+	while (idem_scan_next(&scan))
+		deleted += idem_table_delete(&table, &scan.slot->tts_tid, true);
+	idem_scan_end(&scan);
+	idem_table_close(&table);
+	return deleted;
+}
+
+/*
+ * The id before which every transaction is seen by every value, fill and
+ * snapshot, or 0 if that cannot be learnt without waiting.
+ *
+ * The order matters.  A snapshot that is gone by the first step has left its
+ * fill for the second.  That step counts every version that vacuum must keep,
+ * so it misses neither an uncommitted fill nor one that turns into a value
+ * under the scan.
+ */
+static int64
+invalidation_horizon(void)
+{
+	IdemTable table;
+	IdemScan scan;
+	int64 horizon;
+
+	if (!idem_table_try_open(&table, &entries, AccessShareLock))
+		return 0;
+	horizon = idem_widen_xid(GetOldestNonRemovableTransactionId(table.relation));
+
+	idem_scan_begin(&scan, &table, BY_OLDEST_UNSEEN, NULL, 0, NULL);
+	if (idem_scan_next(&scan))
+		horizon = Min(horizon, DatumGetInt64(idem_scan_field(&scan, OLDEST_UNSEEN).value));
+	idem_scan_end(&scan);
+	idem_table_close(&table);
+	return horizon;
+}
+
+static int64
+purge_entries(IdemPurgeBatch *batch)
+{
+	return idem_expiry_purge(&entries, BY_EXPIRY, batch);
+}
+
+static bool
+entries_overdue(TimestampTz moment)
+{
+	return idem_expiry_overdue(&entries, BY_EXPIRY, moment);
+}
+
+static int64
+purge_invalidations(IdemPurgeBatch *batch)
+{
+	return idem_invalidations_purge(invalidation_horizon(), batch);
+}
+
+static bool
+invalidations_overdue(TimestampTz moment)
+{
+	return idem_invalidations_overdue(invalidation_horizon(), moment);
+}
+
+void
+idem_entries_init(void)
+{
+	static const IdemPurgeTask tasks[] = {
+		{"cache_entries", purge_entries, entries_overdue},
+		{"cache_invalidations", purge_invalidations, invalidations_overdue},
+	};
+
+	for (int i = 0; i < (int) lengthof(tasks); i++)
+		idem_purge_register(&tasks[i]);
+}

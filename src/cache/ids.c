@@ -1,0 +1,110 @@
+/*
+ * ids.c
+ *	  Sets of 64-bit numbers: the subjects of an entry, and the transactions it did not see.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "access/xact.h"
+#include "lib/qunique.h"
+#include "utils/array.h"
+
+#include "cache/ids.h"
+
+static int
+compare(const void *left, const void *right)
+{
+	int64 a = *(const int64 *) left;
+	int64 b = *(const int64 *) right;
+
+	return (a > b) - (a < b);
+}
+
+/* Sorts the values in place. */
+IdemIds
+idem_ids_make(int64 *values, int count)
+{
+	qsort(values, count, sizeof(int64), compare);
+	return (IdemIds){values, (int) qunique(values, count, sizeof(int64), compare)};
+}
+
+IdemIds
+idem_ids_union(IdemIds left, IdemIds right)
+{
+	int64 *values;
+
+	if (left.count == 0 || (left.count == right.count &&
+							memcmp(left.values, right.values, sizeof(int64) * left.count) == 0))
+		return right;
+
+	values = palloc(sizeof(int64) * (left.count + right.count));
+	memcpy(values, left.values, sizeof(int64) * left.count);
+	memcpy(values + left.count, right.values, sizeof(int64) * right.count);
+	return idem_ids_make(values, left.count + right.count);
+}
+
+IdemField
+idem_ids_field(IdemIds ids)
+{
+	Datum *elements = palloc(sizeof(Datum) * ids.count);
+
+	for (int i = 0; i < ids.count; i++)
+		elements[i] = Int64GetDatum(ids.values[i]);
+	return idem_pointer_field(INT8ARRAYOID,
+							  construct_array(elements, ids.count, INT8OID, sizeof(int64),
+											  FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
+}
+
+/* The result may point into the field. */
+IdemIds
+idem_field_ids(IdemField field)
+{
+	ArrayType *array = field.isnull ? NULL : DatumGetArrayTypeP(field.value);
+
+	if (array == NULL || ARR_NDIM(array) != 1 || ARR_HASNULL(array))
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED), errmsg("a cache entry is damaged"),
+				errhint("Call idem_cache_forget()."));
+	return (IdemIds){(int64 *) ARR_DATA_PTR(array), ARR_DIMS(array)[0]};
+}
+
+/* An id that is in use is within 2^31 of the next one, whose epoch is known. */
+static int64
+widen(TransactionId xid, FullTransactionId next)
+{
+	return (int64) U64FromFullTransactionId(next) + (int32) (xid - XidFromFullTransactionId(next));
+}
+
+int64
+idem_widen_xid(TransactionId xid)
+{
+	return widen(xid, ReadNextFullTransactionId());
+}
+
+/* Add what one of this transaction's snapshots does not see. */
+IdemIds
+idem_unseen_add(IdemIds unseen, Snapshot snapshot)
+{
+	FullTransactionId next = ReadNextFullTransactionId();
+	TransactionId own = GetTopTransactionIdIfAny();
+	int64 *values = palloc(sizeof(int64) * (snapshot->xcnt + 2));
+	int count = 0;
+
+	/* A snapshot from before a promotion does not list its top-level transactions. */
+	int64 limit = widen(snapshot->takenDuringRecovery ? snapshot->xmin : snapshot->xmax, next);
+
+	if (unseen.count > 0)
+		limit = Min(limit, unseen.values[unseen.count - 1]);
+
+	values[count++] = limit;
+	for (uint32 i = 0; i < snapshot->xcnt; i++)
+		values[count++] = widen(snapshot->xip[i], next);
+
+	/* No snapshot lists its own transaction, which may yet change what it has read. */
+	if (TransactionIdIsValid(own))
+		values[count++] = widen(own, next);
+
+	unseen = idem_ids_union(unseen, idem_ids_make(values, count));
+	while (unseen.values[unseen.count - 1] > limit)
+		unseen.count--;
+	return unseen;
+}

@@ -1,0 +1,222 @@
+/*
+ * invalidation.c
+ *	  The record of which transaction invalidated which key or tag.
+ *
+ * Invalidating touches no entry.  It adds a row that names the subject and the
+ * top-level transaction, and so commits or rolls back with the write that it
+ * announces.  No other transaction can add the same row, so none waits.  An
+ * entry is good for as long as its filler's snapshot sees every committed
+ * record of its subjects, whichever of the two was written first.
+ *
+ * A subject is a hash of a key or tag.  A collision only costs a recomputation.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "access/xact.h"
+#include "common/hashfn.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+
+#include "cache/invalidation.h"
+
+enum
+{
+	SUBJECT,
+	XID,
+	CREATED_AT,
+	COLUMN_COUNT
+};
+
+enum
+{
+	BY_SUBJECT,
+	BY_XID
+};
+
+static const IdemColumn columns[COLUMN_COUNT] = {
+	[SUBJECT] = {"subject", INT8OID},
+	[XID] = {"xid", INT8OID},
+	[CREATED_AT] = {"created_at", TIMESTAMPTZOID},
+};
+
+static IdemTableDef invalidations = {
+	.name = "cache_invalidations",
+	.ncolumns = COLUMN_COUNT,
+	.columns = columns,
+	.nindexes = 2,
+	.indexes[BY_SUBJECT] = {2, {SUBJECT, XID}},
+	.indexes[BY_XID] = {1, {XID}},
+};
+
+static uint64
+hash_string(const char *string, uint64 seed)
+{
+	return hash_bytes_extended((const unsigned char *) string, (int) strlen(string), seed);
+}
+
+int64
+idem_subject_of_key(const char *scope, const char *key)
+{
+	return (int64) hash_string(key, hash_string(scope, 1));
+}
+
+int64
+idem_subject_of_tag(const char *tag)
+{
+	return (int64) hash_string(tag, 0);
+}
+
+static int64
+xid_of(IdemScan *scan)
+{
+	return DatumGetInt64(idem_scan_field(scan, XID).value);
+}
+
+/* A transaction needs one record a subject, however often a trigger fires. */
+void
+idem_invalidate(int64 subject)
+{
+	IdemField record[COLUMN_COUNT] = {
+		[SUBJECT] = idem_field(INT8OID, Int64GetDatum(subject)),
+		[XID] = idem_field(INT8OID, UInt64GetDatum(GetTopFullTransactionId().value)),
+		[CREATED_AT] = idem_time_field(GetCurrentTimestamp()),
+	};
+	ScanKeyData keys[2];
+	IdemTable table;
+	IdemScan scan;
+	bool recorded;
+
+	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_INT8EQ, record[SUBJECT].value);
+	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_INT8EQ, record[XID].value);
+	idem_table_open(&table, &invalidations, RowExclusiveLock);
+	idem_scan_begin(&scan, &table, BY_SUBJECT, keys, lengthof(keys), GetLatestSnapshot());
+	recorded = idem_scan_next(&scan);
+	idem_scan_end(&scan);
+
+	if (!recorded)
+		idem_table_insert(&table, record);
+	idem_table_close(&table);
+	if (!recorded)
+		idem_after_write();
+}
+
+/*
+ * Has a transaction that was not seen invalidated the subject?
+ *
+ * Each probe finds the first record from an unseen id on, and the next starts
+ * at the first unseen id after that.  So records that were seen are jumped
+ * over, even the many that follow a transaction which stays open for hours.
+ */
+static bool
+has_unseen_record(IdemScan *scan, int64 subject, IdemIds unseen)
+{
+	int at = 0;
+
+	for (;;)
+	{
+		ScanKeyData keys[2];
+		int64 xid;
+
+		ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(subject));
+		ScanKeyInit(&keys[1], 2, BTGreaterEqualStrategyNumber, F_INT8GE,
+					Int64GetDatum(unseen.values[at]));
+		index_rescan(scan->index_scan, keys, lengthof(keys), NULL, 0);
+		if (!idem_scan_next(scan))
+			return false;
+
+		xid = xid_of(scan);
+		if (xid >= unseen.values[unseen.count - 1])
+			return true;
+		while (unseen.values[at] < xid)
+			at++;
+		if (unseen.values[at] == xid)
+			return true;
+	}
+}
+
+/* The snapshot must be that which saw the entry, as the purge deletes records after entries. */
+bool
+idem_is_invalidated(IdemIds subjects, IdemIds unseen, Snapshot latest)
+{
+	IdemTable table;
+	IdemScan scan;
+	bool found = false;
+
+	idem_table_open(&table, &invalidations, AccessShareLock);
+	idem_scan_begin(&scan, &table, BY_SUBJECT, NULL, 2, latest);
+	for (int i = 0; i < subjects.count && !found; i++)
+		found = has_unseen_record(&scan, subjects.values[i], unseen);
+	idem_scan_end(&scan);
+	idem_table_close(&table);
+	return found;
+}
+
+static void
+scan_between(IdemScan *scan, IdemTable *table, int64 from, int64 before, Snapshot snapshot)
+{
+	ScanKeyData keys[2];
+
+	ScanKeyInit(&keys[0], 1, BTGreaterEqualStrategyNumber, F_INT8GE, Int64GetDatum(from));
+	ScanKeyInit(&keys[1], 1, BTLessStrategyNumber, F_INT8LT, Int64GetDatum(before));
+	idem_scan_begin(scan, table, BY_XID, keys, lengthof(keys), snapshot);
+}
+
+/* Delete from *from on, and leave it at the last id reached. */
+static int64
+delete_between(IdemTable *table, int64 *from, int64 before, Snapshot snapshot, int64 max_rows)
+{
+	IdemScan scan;
+	int64 deleted = 0;
+
+	scan_between(&scan, table, *from, before, snapshot);
+	while (deleted < max_rows && idem_scan_next(&scan))
+	{
+		*from = xid_of(&scan);
+		deleted += idem_table_delete(table, &scan.slot->tts_tid, false);
+	}
+	idem_scan_end(&scan);
+	return deleted;
+}
+
+/* Delete the records before the horizon.  The batch's position is an id here, not a moment. */
+int64
+idem_invalidations_purge(int64 horizon, IdemPurgeBatch *batch)
+{
+	IdemTable table;
+	Snapshot latest;
+	int64 unassigned;
+	int64 deleted;
+
+	if (!idem_table_try_open(&table, &invalidations, RowExclusiveLock))
+		return 0;
+	latest = RegisterSnapshot(GetLatestSnapshot());
+	deleted = delete_between(&table, &batch->from, horizon, latest, batch->max_rows);
+
+	/*
+	 * A record whose id this server has yet to assign came by logical
+	 * replication.  No snapshot sees it, so its subject could never be cached.
+	 */
+	unassigned = (int64) U64FromFullTransactionId(ReadNextFullTransactionId());
+	deleted += delete_between(&table, &unassigned, PG_INT64_MAX, latest, batch->max_rows - deleted);
+
+	UnregisterSnapshot(latest);
+	idem_table_close(&table);
+	return deleted;
+}
+
+bool
+idem_invalidations_overdue(int64 horizon, TimestampTz moment)
+{
+	IdemTable table;
+	IdemScan scan;
+	bool found;
+
+	if (!idem_table_try_open(&table, &invalidations, AccessShareLock))
+		return false;
+	scan_between(&scan, &table, 0, horizon, GetLatestSnapshot());
+	found = idem_scan_next(&scan) && idem_field_time(idem_scan_field(&scan, CREATED_AT)) <= moment;
+	idem_scan_end(&scan);
+	idem_table_close(&table);
+	return found;
+}
