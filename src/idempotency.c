@@ -12,6 +12,7 @@
 #include "common/shared.h"
 #include "keys/keys.h"
 #include "purge/purge.h"
+#include "versions/usage.h"
 
 PG_MODULE_MAGIC;
 
@@ -25,5 +26,6 @@ _PG_init(void)
 	idem_shared_init();
 	idem_keys_init();
 	idem_cache_init();
+	idem_usage_init();
 	idem_purge_init();
 }

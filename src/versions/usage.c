@@ -1,0 +1,209 @@
+/*
+ * usage.c
+ *	  Counting requests by version, client and day.
+ *
+ * One row a count would have a client's requests queue for it.  So a count is
+ * the sum of several rows: a request adds to the first that nobody is using,
+ * and makes another if there is none.  They number about as many as the
+ * requests that ran at once, and nobody waits.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_collation_d.h"
+#include "common/int.h"
+#include "utils/date.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+
+#include "common/args.h"
+#include "common/expiry.h"
+#include "common/privileges.h"
+#include "common/settings.h"
+#include "versions/usage.h"
+
+PG_FUNCTION_INFO_V1(idem_api_usage);
+
+enum
+{
+	VERSION,
+	CLIENT,
+	DAY,
+	REQUESTS,
+	LAST_SEEN_AT,
+	PART,
+	COLUMN_COUNT
+};
+
+enum
+{
+	BY_VERSION,
+	BY_DAY
+};
+
+static const IdemColumn columns[COLUMN_COUNT] = {
+	[VERSION] = {"version", TEXTOID},
+	[CLIENT] = {"client", TEXTOID},
+	[DAY] = {"day", TIMESTAMPTZOID},
+	[REQUESTS] = {"requests", INT8OID},
+	[LAST_SEEN_AT] = {"last_seen_at", TIMESTAMPTZOID},
+	[PART] = {"part", INT8OID},
+};
+
+static IdemTableDef usage = {
+	.name = "api_usage",
+	.ncolumns = COLUMN_COUNT,
+	.columns = columns,
+	.nindexes = 2,
+	.indexes[BY_VERSION] = {4, {VERSION, CLIENT, DAY, PART}},
+	.indexes[BY_DAY] = {1, {DAY}},
+};
+
+/* Add the scan's row to a count. */
+static void
+add_part(IdemField *count, IdemScan *scan)
+{
+	TimestampTz seen = DatumGetTimestampTz(idem_scan_field(scan, LAST_SEEN_AT).value);
+	int64 sum;
+
+	if (pg_add_s64_overflow(DatumGetInt64(count[REQUESTS].value),
+							DatumGetInt64(idem_scan_field(scan, REQUESTS).value), &sum))
+		sum = PG_INT64_MAX;
+	count[REQUESTS].value = Int64GetDatum(sum);
+	if (seen > DatumGetTimestampTz(count[LAST_SEEN_AT].value))
+		count[LAST_SEEN_AT].value = TimestampTzGetDatum(seen);
+}
+
+/* Add a request to a part of its count.  Return false if all are in use. */
+static bool
+add_to_free_part(IdemTable *table, const IdemField *request)
+{
+	ScanKeyData keys[3];
+	IdemScan scan;
+	bool added = false;
+
+	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_TEXTEQ, request[VERSION].value);
+	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_TEXTEQ, request[CLIENT].value);
+	ScanKeyInit(&keys[2], 3, BTEqualStrategyNumber, F_TIMESTAMPTZ_EQ, request[DAY].value);
+	idem_scan_begin(&scan, table, BY_VERSION, keys, lengthof(keys), GetLatestSnapshot());
+	while (!added && idem_scan_next(&scan))
+	{
+		IdemField row[COLUMN_COUNT];
+
+		memcpy(row, request, sizeof(row));
+		row[PART] = idem_scan_field(&scan, PART);
+		add_part(row, &scan);
+		added = idem_table_update(table, &scan.slot->tts_tid, row, false);
+	}
+	idem_scan_end(&scan);
+	return added;
+}
+
+/* Count a request, unless that would mean failing or waiting. */
+void
+idem_usage_count(const char *version, const char *client, TimestampTz now)
+{
+	IdemField request[COLUMN_COUNT] = {
+		[VERSION] = idem_text_field(version),
+		[CLIENT] = idem_text_field(client),
+		[DAY] = idem_time_field(now - now % USECS_PER_DAY),
+		[REQUESTS] = idem_field(INT8OID, Int64GetDatum(1)),
+		[LAST_SEEN_AT] = idem_time_field(now),
+	};
+	IdemTable table;
+
+	if (XactReadOnly || !idem_table_try_open(&table, &usage, RowExclusiveLock))
+		return;
+
+	if (!add_to_free_part(&table, request))
+	{
+		int64 part;
+
+		/* Random, so that it is also unlike any that was restored or replicated. */
+		if (!pg_strong_random(&part, sizeof(part)))
+			elog(ERROR, "could not generate a random number");
+		request[PART] = idem_field(INT8OID, Int64GetDatum(part));
+		idem_table_insert(&table, request);
+	}
+	idem_table_close(&table);
+	idem_after_write();
+}
+
+static bool
+is_part_of(const IdemField *count, IdemScan *scan)
+{
+	for (int column = VERSION; column <= CLIENT; column++)
+		if (!DatumGetBool(DirectFunctionCall2Coll(texteq, C_COLLATION_OID, count[column].value,
+												  idem_scan_field(scan, column).value)))
+			return false;
+	return idem_field_time(count[DAY]) == idem_field_time(idem_scan_field(scan, DAY));
+}
+
+Datum
+idem_api_usage(PG_FUNCTION_ARGS)
+{
+	Datum since = TimestampTzGetDatum(DT_NOBEGIN);
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "idempotency count", ALLOCSET_DEFAULT_SIZES);
+	IdemTable table;
+	IdemScan scan;
+
+	(void) idem_arg(fcinfo, 0, TIMESTAMPTZOID, &since);
+	idem_require_grant("idem_api_usage()", IDEM_READ);
+	idem_rows_begin(fcinfo);
+
+	/* The index brings the parts of a count together. */
+	idem_table_open(&table, &usage, AccessShareLock);
+	idem_scan_begin(&scan, &table, BY_VERSION, NULL, 0, GetLatestSnapshot());
+	for (bool more = idem_scan_next(&scan); more; MemoryContextReset(memory))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(memory);
+		IdemField count[COLUMN_COUNT];
+
+		idem_scan_copy(&scan, count);
+		MemoryContextSwitchTo(caller);
+		while ((more = idem_scan_next(&scan)) && is_part_of(count, &scan))
+			add_part(count, &scan);
+
+		count[DAY] = idem_field(DATEOID, DirectFunctionCall1(timestamp_date, count[DAY].value));
+		if (idem_field_time(count[LAST_SEEN_AT]) >= DatumGetTimestampTz(since))
+			idem_rows_add(fcinfo, count, LAST_SEEN_AT + 1);
+	}
+	idem_scan_end(&scan);
+	idem_table_close(&table);
+	MemoryContextDelete(memory);
+	return (Datum) 0;
+}
+
+/* The start of the last day that is wholly past the retention at a moment. */
+static TimestampTz
+last_expired_day(TimestampTz moment)
+{
+	return moment - idem_seconds(idem_usage_retention) - USECS_PER_DAY;
+}
+
+static int64
+purge(IdemPurgeBatch *batch)
+{
+	IdemPurgeBatch days = *batch;
+	int64 deleted;
+
+	days.now = last_expired_day(batch->now);
+	deleted = idem_expiry_purge(&usage, BY_DAY, &days);
+	batch->from = days.from;
+	return deleted;
+}
+
+static bool
+overdue(TimestampTz moment)
+{
+	return idem_expiry_overdue(&usage, BY_DAY, last_expired_day(moment));
+}
+
+void
+idem_usage_init(void)
+{
+	static const IdemPurgeTask task = {"api_usage", purge, overdue};
+
+	idem_purge_register(&task);
+}
