@@ -1,0 +1,117 @@
+"""The story of one customer's payments, played on a throwaway server.  Run it with "make demo"."""
+
+import json
+import sys
+from typing import Any
+
+import psycopg
+
+from harness import Cluster, Installation, wait_until, workspace
+
+Connection = psycopg.Connection[Any]
+
+SCHEMA = """
+    CREATE EXTENSION idempotency;
+    CREATE TABLE payments (
+        id              bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        customer        text   NOT NULL,
+        amount          bigint NOT NULL,
+        idempotency_key text   NOT NULL DEFAULT idem_current_key() CHECK (idempotency_key <> ''),
+        UNIQUE (customer, idempotency_key)
+    )"""
+
+
+def one(db: Connection, query: str, *parameters: object) -> Any:
+    return db.execute(query, parameters or None).fetchone()
+
+
+def handle(db: Connection, key: str, amount: int, ttl: str | None = None) -> str:
+    """What a request handler does between BEGIN and COMMIT."""
+    result = one(db, "SELECT * FROM idem_reserve('alice', %s, %s, 'POST /payments', %s)",
+                 key, json.dumps({"amount": amount}), ttl)
+    if result.status is not None:
+        return f"{result.outcome:<12}{result.status} {result.body or ''}"
+
+    note = ""
+    payment = one(db, """INSERT INTO payments (customer, amount) VALUES ('alice', %s)
+                         ON CONFLICT DO NOTHING RETURNING id, amount""", amount)
+    if payment is None:
+        note = "  (UNIQUE stopped the insert)"
+        payment = one(db, """SELECT id, amount FROM payments
+                             WHERE customer = 'alice' AND idempotency_key = %s""", key)
+    body = json.dumps(payment._asdict())
+    db.execute("SELECT idem_complete('alice', %s, 201, %s)", (key, body))
+    return f"{result.outcome:<12}201 {body}{note}"
+
+
+def request(db: Connection, key: str, amount: int, ttl: str | None = None) -> str:
+    with db.transaction():
+        return handle(db, key, amount, ttl)
+
+
+def tell(event: str, answer: str) -> None:
+    print(f"  {event:<46}{answer}".rstrip())
+
+
+def retries(server: Cluster, db: Connection) -> None:
+    print("\nkey 'rent'")
+    tell("Alice pays 4200; the response is lost", request(db, "rent", 4200))
+    tell("she retries", request(db, "rent", 4200))
+    tell("the key is reused for 9900", request(db, "rent", 9900))
+
+    print("key 'gym'")
+    with server.connect() as slow, slow.transaction():
+        tell("a slow request has not committed yet", handle(slow, "gym", 3000))
+        tell("a duplicate comes on another connection", request(db, "gym", 3000))
+    tell("the first commits, and the duplicate retries", request(db, "gym", 3000))
+
+    print("key 'books'")
+    doomed = server.connect()
+    doomed.execute("BEGIN")
+    handle(doomed, "books", 1500)
+    killed = one(db, "SELECT pg_terminate_backend(%s, 10000)", doomed.info.backend_pid)[0]
+    doomed.close()
+    tell("the connection is killed before COMMIT", "no answer" if killed else "still alive")
+    tell("she retries", request(db, "books", 1500))
+
+
+def expiry(server: Cluster, db: Connection) -> None:
+    def status() -> Any:
+        return one(db, "SELECT keys, expired, last_purge_at FROM idem_status()")
+
+    print("key 'coffee', kept for only 50 ms")
+    tell("Alice pays 450", request(db, "coffee", 450, "50 ms"))
+    wait_until(lambda: status().expired)
+    tell("she retries after it has expired", request(db, "coffee", 450, "50 ms"))
+    wait_until(lambda: status().expired)
+
+    print("\nSELECT * FROM payments")
+    for payment in db.execute("SELECT * FROM payments ORDER BY id"):
+        print("  {:>2}  {}  {:>5}  {}".format(*payment))
+    payments, intents = one(db, "SELECT count(*), count(DISTINCT idempotency_key) AS intents "
+                                "FROM payments")
+    print(f"  {payments} payments for {intents} intents")
+
+    print("\nSELECT keys, expired, last_purge_at FROM idem_status()")
+    tell("with the purge turned off", "{} keys, {} expired".format(*status()))
+    server.reload({"idempotency.purge_interval": "1s"})
+    wait_until(lambda: status().last_purge_at and not status().expired)
+    tell("after the background worker has run",
+         "{} keys, {} expired, purged at {:%H:%M:%S}".format(*status()))
+
+
+def main() -> None:
+    print("Building the extension and starting a throwaway server...", flush=True)
+    settings = {"shared_preload_libraries": "idempotency", "idempotency.purge_interval": 0}
+    with workspace() as folder, Cluster(Installation(folder).install(), settings) as server:
+        with server.connect() as db:
+            db.execute(SCHEMA)
+            retries(server, db)
+            expiry(server, db)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
