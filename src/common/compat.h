@@ -13,6 +13,7 @@
 #include "miscadmin.h"
 #include "parser/parse_relation.h"
 #include "storage/ipc.h"
+#include "storage/proc.h"
 #include "storage/procarray.h"
 #include "storage/sinvaladt.h"
 #include "utils/guc.h"
@@ -80,6 +81,17 @@ idem_init_recheck(EPQState *recheck, EState *estate)
 	EvalPlanQualInit(recheck, estate, NULL, NIL, -1, NIL);
 #else
 	EvalPlanQualInit(recheck, estate, NULL, NIL, -1);
+#endif
+}
+
+/* A number for the current transaction that, unlike an xid, it has from the start. */
+static inline LocalTransactionId
+idem_local_transaction(void)
+{
+#if PG_VERSION_NUM >= 170000
+	return MyProc->vxid.lxid;
+#else
+	return MyProc->lxid;
 #endif
 }
 

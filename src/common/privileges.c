@@ -6,6 +6,9 @@
  * that is dumped with the rest.  EXECUTE privileges would not do: a trusted
  * extension's functions belong to a superuser, so an owner who is not one could
  * not restore grants on them.
+ *
+ * Once the keys are sharded they are reached through SQL, as the calling role,
+ * and being granted means having the privileges on that table.
  */
 #include "postgres.h"
 
@@ -19,6 +22,7 @@
 
 #include "common/args.h"
 #include "common/privileges.h"
+#include "common/query.h"
 #include "common/table.h"
 
 static const IdemColumn grant_columns[] = {{"role", REGROLEOID}};
@@ -47,6 +51,7 @@ idem_role_is_granted(Oid role)
 
 	IdemTable table;
 	IdemScan scan;
+	Oid sharded;
 
 	if (is_owner(role))
 		return true;
@@ -57,6 +62,13 @@ idem_role_is_granted(Oid role)
 	idem_table_open(&table, &grants, AccessShareLock);
 	last_grant = InvalidOid;
 	last_generation = grants.generation;
+	sharded = idem_table_oid(IDEM_SHARDED_KEYS);
+	if (OidIsValid(sharded))
+	{
+		idem_table_close(&table);
+		return pg_class_aclcheck(sharded, role, ACL_UPDATE) == ACLCHECK_OK;
+	}
+
 	idem_scan_begin(&scan, &table, 0, NULL, 0, GetLatestSnapshot());
 	while (!OidIsValid(last_grant) && idem_scan_next(&scan))
 	{
@@ -94,6 +106,17 @@ idem_require_grant(const char *function, IdemAccess access)
 		PreventCommandIfReadOnly(function);
 }
 
+static bool
+set_sharded_grant(IdemField role, bool wanted)
+{
+	static IdemQuery query = {"SELECT " IDEM_SCHEMA ".grant_shards($1, $2)"};
+	IdemField arguments[] = {role, idem_field(BOOLOID, BoolGetDatum(wanted))};
+	IdemField changed[] = {{.type = BOOLOID}};
+
+	(void) idem_query(&query, IDEM_FIELDS(arguments), IDEM_FIELDS(changed));
+	return DatumGetBool(changed[0].value);
+}
+
 /* Add the role to the table or take it out, and say whether that changed anything. */
 static bool
 set_grant(Oid role, bool wanted)
@@ -106,6 +129,12 @@ set_grant(Oid role, bool wanted)
 
 	/* This lock admits one change at a time, and every reader. */
 	idem_table_open(&table, &grants, ShareRowExclusiveLock);
+	if (OidIsValid(idem_table_oid(IDEM_SHARDED_KEYS)))
+	{
+		idem_table_close(&table);
+		return set_sharded_grant(field, wanted);
+	}
+
 	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_OIDEQ, field.value);
 	idem_scan_begin(&scan, &table, 0, &key, 1, GetLatestSnapshot());
 	present = idem_scan_next(&scan);

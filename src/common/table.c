@@ -70,8 +70,8 @@ member_oid(const char *name)
 }
 
 /* Has Citus moved the table's rows to shards, leaving an empty shell here? */
-bool
-idem_table_is_distributed(Oid table)
+static bool
+is_distributed(Oid table)
 {
 	Oid catalog_oid = get_relname_relid("pg_dist_partition", PG_CATALOG_NAMESPACE);
 	Relation catalog;
@@ -142,7 +142,7 @@ verify(IdemTableDef *def, Relation relation)
 {
 	uint64 generation = def->generation;
 
-	if (idem_table_is_distributed(def->oid))
+	if (is_distributed(def->oid))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("table %s.%s was distributed by hand, not by idem_distribute()", IDEM_SCHEMA,
 					   def->name),

@@ -20,6 +20,9 @@
 
 #define IDEM_SCHEMA "idem_store"
 
+/* The table that idem_distribute() moves the keys to.  It exists only from then on. */
+#define IDEM_SHARDED_KEYS "sharded_keys"
+
 #define IDEM_MAX_COLUMNS 20
 #define IDEM_MAX_INDEXES 3
 #define IDEM_MAX_INDEX_COLUMNS 4
@@ -67,7 +70,6 @@ typedef struct IdemTable
 
 /* table.c */
 extern Oid idem_table_oid(const char *name);
-extern bool idem_table_is_distributed(Oid table);
 extern void idem_table_open(IdemTable *table, IdemTableDef *def, LOCKMODE lockmode);
 extern bool idem_table_try_open(IdemTable *table, IdemTableDef *def, LOCKMODE lockmode);
 extern void idem_table_close(IdemTable *table);

@@ -1,16 +1,39 @@
 /*
  * store.c
- *	  Opening the store.
+ *	  Choosing the store.
+ *
+ * Keys are in idem_store.keys until idem_distribute() has made sharded_keys.  It
+ * does so under an exclusive lock on the former, which is therefore opened first
+ * whichever store turns out to be in use.
  */
 #include "postgres.h"
 
+#include "utils/lsyscache.h"
+
 #include "keys/store.h"
+
+static void
+choose(IdemStore *store)
+{
+	store->sharded =
+		get_relname_relid(IDEM_SHARDED_KEYS, RelationGetNamespace(store->table.relation));
+	store->ops = OidIsValid(store->sharded) ? &idem_sql_store : &idem_direct_store;
+}
 
 void
 idem_store_open(IdemStore *store, LOCKMODE lockmode)
 {
 	idem_table_open(&store->table, &idem_keys_table, lockmode);
-	store->ops = &idem_direct_store;
+	choose(store);
+}
+
+static bool
+try_open(IdemStore *store)
+{
+	if (!idem_table_try_open(&store->table, &idem_keys_table, AccessShareLock))
+		return false;
+	choose(store);
+	return true;
 }
 
 void
@@ -22,13 +45,27 @@ idem_store_close(IdemStore *store)
 static int64
 purge(IdemPurgeBatch *batch)
 {
-	return idem_expiry_purge(&idem_keys_table, IDEM_INDEX_EXPIRY, batch);
+	IdemStore store;
+	int64 deleted;
+
+	if (!try_open(&store))
+		return 0;
+	deleted = store.ops->purge(&store, batch);
+	idem_store_close(&store);
+	return deleted;
 }
 
 static bool
 overdue(TimestampTz moment)
 {
-	return idem_expiry_overdue(&idem_keys_table, IDEM_INDEX_EXPIRY, moment);
+	IdemStore store;
+	bool found;
+
+	if (!try_open(&store))
+		return false;
+	found = store.ops->overdue(&store, moment);
+	idem_store_close(&store);
+	return found;
 }
 
 const IdemPurgeTask idem_store_purge_task = {"keys", purge, overdue};

@@ -35,7 +35,7 @@ typedef struct IdemSummary
 	int64 keys; /* an estimate, when there are many */
 	int64 expired;
 	TimestampTz oldest_expired_at;
-	int64 remote_bytes; /* of rows that are not in this server's idem_store */
+	int64 outside_bytes; /* of rows that are not in one of the extension's own tables */
 } IdemSummary;
 
 typedef struct IdemStore IdemStore;
@@ -60,12 +60,17 @@ typedef struct IdemStoreOps
 	void (*list)(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *context);
 
 	IdemSummary (*summarize)(IdemStore *store, TimestampTz now);
+
+	/* As in IdemPurgeTask. */
+	int64 (*purge)(IdemStore *store, IdemPurgeBatch *batch);
+	bool (*overdue)(IdemStore *store, TimestampTz moment);
 } IdemStoreOps;
 
 struct IdemStore
 {
 	const IdemStoreOps *ops;
 	IdemTable table; /* idem_store.keys */
+	Oid sharded;     /* idem_store.sharded_keys, if there is one */
 };
 
 /* The lock mode is that for the table: RowExclusiveLock if a write is certain. */
@@ -75,10 +80,10 @@ extern void idem_store_close(IdemStore *store);
 extern const IdemPurgeTask idem_store_purge_task;
 
 /* store_direct.c */
-#define IDEM_INDEX_PRIMARY 0
-#define IDEM_INDEX_EXPIRY 1
-
 extern IdemTableDef idem_keys_table;
 extern const IdemStoreOps idem_direct_store;
+
+/* store_sql.c */
+extern const IdemStoreOps idem_sql_store;
 
 #endif

@@ -16,6 +16,9 @@
 
 #include "keys/store.h"
 
+#define INDEX_PRIMARY 0
+#define INDEX_EXPIRY 1
+
 /* Past this many keys, a summary takes the planner's word for their number. */
 #define COUNTED_EXACTLY 10000
 
@@ -24,8 +27,8 @@ IdemTableDef idem_keys_table = {
 	.ncolumns = IDEM_COLUMN_COUNT,
 	.columns = idem_key_columns,
 	.nindexes = 2,
-	.indexes[IDEM_INDEX_PRIMARY] = {3, {IDEM_COLUMN_SCOPE, IDEM_COLUMN_KIND, IDEM_COLUMN_KEY}},
-	.indexes[IDEM_INDEX_EXPIRY] = {1, {IDEM_COLUMN_EXPIRES_AT}},
+	.indexes[INDEX_PRIMARY] = {3, {IDEM_COLUMN_SCOPE, IDEM_COLUMN_KIND, IDEM_COLUMN_KEY}},
+	.indexes[INDEX_EXPIRY] = {1, {IDEM_COLUMN_EXPIRES_AT}},
 };
 
 static IdemRow
@@ -77,7 +80,7 @@ scan_versions(IdemStore *store, IdemKey id, Snapshot before, IdemFound *found)
 	idem_scan_key_text(&keys[0], 1, id.scope);
 	idem_scan_key_text(&keys[1], 2, id.kind);
 	idem_scan_key_text(&keys[2], 3, id.key);
-	idem_scan_begin(&scan, &store->table, IDEM_INDEX_PRIMARY, keys, lengthof(keys), NULL);
+	idem_scan_begin(&scan, &store->table, INDEX_PRIMARY, keys, lengthof(keys), NULL);
 	while (idem_scan_next(&scan))
 	{
 		SnapshotData dirty;
@@ -164,8 +167,7 @@ direct_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *contex
 	else if (filter.scope)
 		idem_scan_key_text(&key, 1, filter.scope);
 
-	idem_scan_begin(&scan, &store->table,
-					filter.only_leases ? IDEM_INDEX_EXPIRY : IDEM_INDEX_PRIMARY, &key,
+	idem_scan_begin(&scan, &store->table, filter.only_leases ? INDEX_EXPIRY : INDEX_PRIMARY, &key,
 					filter.only_leases || filter.scope ? 1 : 0, GetLatestSnapshot());
 	while (idem_scan_next(&scan))
 	{
@@ -187,7 +189,7 @@ direct_summarize(IdemStore *store, TimestampTz now)
 	IdemScan scan;
 	bool more;
 
-	idem_scan_begin(&scan, &store->table, IDEM_INDEX_EXPIRY, NULL, 0, GetLatestSnapshot());
+	idem_scan_begin(&scan, &store->table, INDEX_EXPIRY, NULL, 0, GetLatestSnapshot());
 	while ((more = idem_scan_next(&scan)))
 	{
 		TimestampTz expires_at = idem_field_time(idem_scan_field(&scan, IDEM_COLUMN_EXPIRES_AT));
@@ -215,6 +217,18 @@ direct_summarize(IdemStore *store, TimestampTz now)
 	return summary;
 }
 
+static int64
+direct_purge(IdemStore *store, IdemPurgeBatch *batch)
+{
+	return idem_expiry_purge(&idem_keys_table, INDEX_EXPIRY, batch);
+}
+
+static bool
+direct_overdue(IdemStore *store, TimestampTz moment)
+{
+	return idem_expiry_overdue(&idem_keys_table, INDEX_EXPIRY, moment);
+}
+
 const IdemStoreOps idem_direct_store = {
 	.find = direct_find,
 	.insert = direct_insert,
@@ -222,4 +236,6 @@ const IdemStoreOps idem_direct_store = {
 	.delete = direct_delete,
 	.list = direct_list,
 	.summarize = direct_summarize,
+	.purge = direct_purge,
+	.overdue = direct_overdue,
 };

@@ -6,6 +6,7 @@
 
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "catalog/dependency.h"
 #include "utils/fmgroids.h"
 
 #include "common/args.h"
@@ -48,7 +49,7 @@ idem_purge(PG_FUNCTION_ARGS)
 	return idem_return(fcinfo, idem_field(INT8OID, Int64GetDatum(deleted)));
 }
 
-/* The size of a schema's tables, with their indexes. */
+/* The size of the extension's tables in a schema, with their indexes. */
 static int64
 schema_bytes(Oid schema)
 {
@@ -69,7 +70,8 @@ schema_bytes(Oid schema)
 		/* Not DirectFunctionCall1(), as the size of a table that has just been dropped is NULL. */
 		InitFunctionCallInfoData(*call, NULL, 1, InvalidOid, NULL, NULL);
 		call->args[0] = (NullableDatum){ObjectIdGetDatum(relation->oid), false};
-		if (relation->relkind == RELKIND_RELATION)
+		if (relation->relkind == RELKIND_RELATION &&
+			OidIsValid(getExtensionOfObject(RelationRelationId, relation->oid)))
 		{
 			Datum size = pg_total_relation_size(call);
 
@@ -119,7 +121,7 @@ idem_status(PG_FUNCTION_ARGS)
 	summary = store.ops->summarize(&store, GetCurrentTimestamp());
 	store.ops->list(&store, (IdemFilter){.only_leases = true}, count_if_lapsed, &abandoned);
 	idem_store_close(&store);
-	return return_status(fcinfo, summary, abandoned, schema_bytes(schema) + summary.remote_bytes);
+	return return_status(fcinfo, summary, abandoned, schema_bytes(schema) + summary.outside_bytes);
 }
 
 Datum
