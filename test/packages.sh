@@ -66,6 +66,14 @@ install_packages() {
 		need_module python3-pytest pytest
 		need_module python3-pytest-xdist xdist
 		;;&
+	bench | lint)
+		need libhiredis-dev sh -c "echo '#include <hiredis/hiredis.h>' | gcc -E -"
+		need libpq-dev test -f "$("$PG_CONFIG" --includedir 2>/dev/null)/libpq-fe.h"
+		;;&
+	bench)
+		need_program redis-server
+		need_module python3-matplotlib matplotlib
+		;;&
 	lint)
 		need_program clang-format
 		need_program clang-tidy

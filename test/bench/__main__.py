@@ -3,9 +3,11 @@
 import importlib
 import sys
 
-from harness import Installation, workspace
+from harness import ROOT, Installation, workspace
 
-PARTS = ["keys"]
+from . import chart
+
+PARTS = ["keys", "payments", "purge", "scale", "citus"]
 
 
 def main() -> None:
@@ -13,6 +15,7 @@ def main() -> None:
     if unknown := set(parts) - set(PARTS):
         sys.exit(f"no part named {', '.join(sorted(unknown))}; there are: {', '.join(PARTS)}")
 
+    charted = []
     with workspace() as folder:
         installation = Installation(folder).install()
         print(installation.config("--version"))
@@ -20,6 +23,11 @@ def main() -> None:
             print(f"\n{part}", flush=True)
             for figure in importlib.import_module(f"bench.{part}").measure(installation):
                 print(f"  {figure}", flush=True)
+                charted += [figure] * figure.chart
+
+    if {"keys", "payments"} <= set(parts):
+        chart.draw(charted, ROOT / "docs/performance.svg")
+        print("\nRedrew docs/performance.svg")
 
 
 if __name__ == "__main__":

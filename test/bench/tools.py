@@ -6,11 +6,13 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Mapping, Sequence, TypeVar
 
 import psycopg
 
 from harness import Cluster, Installation
+
+T = TypeVar("T")
 
 SETTINGS = {
     "shared_preload_libraries": "idempotency",
@@ -31,6 +33,7 @@ class Figure:
     detail: str = ""
     at_least: float | None = None
     at_most: float | None = None
+    chart: bool = False  # it is a speed against the faster baseline
 
     def __str__(self) -> str:
         verdict = ""
@@ -48,6 +51,10 @@ class Load:
     rate: float
     p50: float
     p99: float
+    failed: float = 0  # the share of transactions
+
+    def __str__(self) -> str:
+        return f"{self.rate:,.0f} a second, p50 {self.p50:.2f} ms, p99 {self.p99:.2f} ms"
 
 
 def server(installation: Installation, settings: Mapping[str, object] = {}) -> Cluster:
@@ -60,14 +67,30 @@ def seconds(db: psycopg.Connection[Any], statement: str) -> float:
     return time.perf_counter() - start
 
 
-def interleaved(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    """Each contender's median, running them in turn and starting each round one further on."""
+def private_memory(pid: int) -> int:
+    """In kB."""
+    return int(re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+
+
+def in_turn(contenders: Mapping[str, Callable[[], T]], rounds: int) -> dict[str, list[T]]:
+    """Each contender's results, running them in turn and starting each round one further on."""
     names = list(contenders)
-    samples: dict[str, list[float]] = {name: [] for name in names}
+    samples: dict[str, list[T]] = {name: [] for name in names}
     for turn in range(rounds):
         for name in names[turn % len(names):] + names[:turn % len(names)]:
             samples[name].append(contenders[name]())
-    return {name: statistics.median(values) for name, values in samples.items()}
+    return samples
+
+
+def interleaved(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each contender's median."""
+    return {name: statistics.median(values) for name, values in in_turn(contenders, rounds).items()}
+
+
+def interleaved_loads(contenders: Mapping[str, Callable[[], Load]], rounds: int) -> dict[str, Load]:
+    """The median of each of a contender's numbers."""
+    return {name: Load(*map(statistics.median, zip(*map(dataclasses.astuple, loads))))
+            for name, loads in in_turn(contenders, rounds).items()}
 
 
 def percentiles(latencies: Sequence[float]) -> tuple[float, float]:
@@ -83,6 +106,8 @@ def pgbench(cluster: Cluster, database: str, script: str, clients: int, duration
         output = cluster.client("pgbench", "-n", "-M", "prepared", "-f", "script", "-c", clients,
                                 "-j", 2, "-T", duration, "-l", *options, database=database,
                                 cwd=folder)
-        latencies = [int(line.split()[2]) / 1000 for log in folder.glob("pgbench_log.*")
-                     for line in log.read_text().splitlines() if line.split()[2].isdigit()]
-    return Load(float(re.findall(r"tps = ([\d.]+)", output)[0]), *percentiles(latencies))
+        logged = [line.split()[2] for log in folder.glob("pgbench_log.*")
+                  for line in log.read_text().splitlines()]
+    latencies = [int(latency) / 1000 for latency in logged if latency.isdigit()]
+    return Load(float(re.findall(r"tps = ([\d.]+)", output)[0]), *percentiles(latencies),
+                failed=1 - len(latencies) / len(logged))
