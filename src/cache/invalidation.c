@@ -101,52 +101,68 @@ idem_invalidate(int64 subject)
 		idem_after_write();
 }
 
+static void
+set_keys_from(ScanKey keys, int64 subject, int64 xid)
+{
+	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(subject));
+	ScanKeyInit(&keys[1], 2, BTGreaterEqualStrategyNumber, F_INT8GE, Int64GetDatum(xid));
+}
+
+static void
+restart_from(IdemScan *scan, int64 subject, int64 xid)
+{
+	ScanKeyData keys[2];
+
+	set_keys_from(keys, subject, xid);
+	index_rescan(scan->index_scan, keys, lengthof(keys), NULL, 0);
+}
+
 /*
- * Has a transaction that was not seen invalidated the subject?
+ * Has a transaction that was not seen invalidated the subject?  The scan starts
+ * at the oldest such id.
  *
- * Each probe finds the first record from an unseen id on, and the next starts
- * at the first unseen id after that.  So records that were seen are jumped
- * over, even the many that follow a transaction which stays open for hours.
+ * After a record that was seen it starts again at the next unseen id.  So seen
+ * records are jumped over, even the many that follow a transaction which stays
+ * open for hours.
  */
 static bool
 has_unseen_record(IdemScan *scan, int64 subject, IdemIds unseen)
 {
 	int at = 0;
 
-	for (;;)
+	while (idem_scan_next(scan))
 	{
-		ScanKeyData keys[2];
-		int64 xid;
+		int64 xid = xid_of(scan);
 
-		ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(subject));
-		ScanKeyInit(&keys[1], 2, BTGreaterEqualStrategyNumber, F_INT8GE,
-					Int64GetDatum(unseen.values[at]));
-		index_rescan(scan->index_scan, keys, lengthof(keys), NULL, 0);
-		if (!idem_scan_next(scan))
-			return false;
-
-		xid = xid_of(scan);
 		if (xid >= unseen.values[unseen.count - 1])
 			return true;
 		while (unseen.values[at] < xid)
 			at++;
 		if (unseen.values[at] == xid)
 			return true;
+		restart_from(scan, subject, unseen.values[at]);
 	}
+	return false;
 }
 
 /* The snapshot must be that which saw the entry, as the purge deletes records after entries. */
 bool
 idem_is_invalidated(IdemIds subjects, IdemIds unseen, Snapshot latest)
 {
+	ScanKeyData keys[2];
 	IdemTable table;
 	IdemScan scan;
 	bool found = false;
 
+	set_keys_from(keys, subjects.values[0], unseen.values[0]);
 	idem_table_open(&table, &invalidations, AccessShareLock);
-	idem_scan_begin(&scan, &table, BY_SUBJECT, NULL, 2, latest);
+	idem_scan_begin(&scan, &table, BY_SUBJECT, keys, lengthof(keys), latest);
 	for (int i = 0; i < subjects.count && !found; i++)
+	{
+		if (i > 0)
+			restart_from(&scan, subjects.values[i], unseen.values[0]);
 		found = has_unseen_record(&scan, subjects.values[i], unseen);
+	}
 	idem_scan_end(&scan);
 	idem_table_close(&table);
 	return found;
