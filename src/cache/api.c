@@ -36,8 +36,9 @@ static IdemCacheKey
 arg_key(FunctionCallInfo fcinfo)
 {
 	const char *scope = idem_arg_name(fcinfo, 0, "scope");
+	const char *key = idem_arg_name(fcinfo, 1, "key");
 
-	return (IdemCacheKey){scope, idem_arg_name(fcinfo, 1, "key")};
+	return (IdemCacheKey){scope, key, idem_subject_of_key(scope, key)};
 }
 
 static int64
@@ -70,7 +71,7 @@ arg_subjects(FunctionCallInfo fcinfo, int n, IdemCacheKey id)
 	subjects = palloc(sizeof(int64) * (count + 1));
 	for (int i = 0; i < count; i++)
 		subjects[i] = subject_of_tag(tags[i]);
-	subjects[count] = idem_subject_of_key(id.scope, id.key);
+	subjects[count] = id.subject;
 	return idem_ids_make(subjects, count + 1);
 }
 
@@ -159,7 +160,7 @@ idem_cache_invalidate(PG_FUNCTION_ARGS)
 	IdemCacheKey id = arg_key(fcinfo);
 
 	idem_require_grant("idem_cache_invalidate()", IDEM_WRITE);
-	idem_invalidate(idem_subject_of_key(id.scope, id.key));
+	idem_invalidate(id.subject);
 	return return_bool(fcinfo, true);
 }
 

@@ -130,7 +130,7 @@ start_fill(IdemTable *table, const IdemCacheRequest *request)
 static IdemCacheAnswer
 miss(IdemTable *table, const IdemCacheRequest *request)
 {
-	uint64 subject = idem_subject_of_key(request->id.scope, request->id.key);
+	uint64 subject = request->id.subject;
 	IdemCacheAnswer answer;
 	LOCKTAG lock;
 	bool locked;

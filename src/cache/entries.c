@@ -11,13 +11,16 @@
 #include "postgres.h"
 
 #include "storage/procarray.h"
+#include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
 #include "cache/entries.h"
 #include "cache/invalidation.h"
+#include "common/compat.h"
 
 enum
 {
+	SUBJECT,
 	TOKEN,
 	FRESH_UNTIL,
 	EXPIRES_AT,
@@ -34,12 +37,13 @@ enum
 
 enum
 {
-	BY_KEY,
+	BY_SUBJECT,
 	BY_EXPIRY,
 	BY_OLDEST_UNSEEN
 };
 
 static const IdemColumn columns[COLUMN_COUNT] = {
+	[SUBJECT] = {"subject", INT8OID},
 	[TOKEN] = {"token", INT8OID},
 	[FRESH_UNTIL] = {"fresh_until", TIMESTAMPTZOID},
 	[EXPIRES_AT] = {"expires_at", TIMESTAMPTZOID},
@@ -58,7 +62,7 @@ static IdemTableDef entries = {
 	.ncolumns = COLUMN_COUNT,
 	.columns = columns,
 	.nindexes = 3,
-	.indexes[BY_KEY] = {2, {SCOPE, KEY}},
+	.indexes[BY_SUBJECT] = {1, {SUBJECT}},
 	.indexes[BY_EXPIRY] = {1, {EXPIRES_AT}},
 	.indexes[BY_OLDEST_UNSEEN] = {1, {OLDEST_UNSEEN}},
 };
@@ -69,14 +73,38 @@ idem_entries_open(IdemTable *table, LOCKMODE lockmode)
 	idem_table_open(table, &entries, lockmode);
 }
 
+/* The index is on the key's hash, which is far quicker to compare than two strings. */
 static void
 scan_key(IdemScan *scan, IdemTable *table, IdemCacheKey id, Snapshot snapshot)
 {
-	ScanKeyData keys[2];
+	ScanKeyData key;
 
-	idem_scan_key_text(&keys[0], 1, id.scope);
-	idem_scan_key_text(&keys[1], 2, id.key);
-	idem_scan_begin(scan, table, BY_KEY, keys, lengthof(keys), snapshot);
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(id.subject));
+	idem_scan_begin(scan, table, BY_SUBJECT, &key, 1, snapshot);
+}
+
+static bool
+column_is(IdemScan *scan, int column, const char *wanted)
+{
+	Datum value = idem_scan_field(scan, column).value;
+	text *stored = DatumGetTextPP(value);
+	Size length = strlen(wanted);
+	bool same =
+		VARSIZE_ANY_EXHDR(stored) == length && memcmp(VARDATA_ANY(stored), wanted, length) == 0;
+
+	if (PointerGetDatum(stored) != value)
+		pfree(stored);
+	return same;
+}
+
+/* Move to the key's next row, past those of any other key that has the same hash. */
+static bool
+next_row(IdemScan *scan, IdemCacheKey id)
+{
+	while (idem_scan_next(scan))
+		if (column_is(scan, SCOPE, id.scope) && column_is(scan, KEY, id.key))
+			return true;
+	return false;
 }
 
 static int64
@@ -113,6 +141,7 @@ static void
 insert_entry(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
 {
 	IdemField fields[COLUMN_COUNT] = {
+		[SUBJECT] = idem_field(INT8OID, Int64GetDatum(id.subject)),
 		[TOKEN] = idem_field(INT8OID, Int64GetDatum(entry->token)),
 		[FRESH_UNTIL] = idem_time_field(entry->fresh_until),
 		[EXPIRES_AT] = idem_time_field(entry->expires_at),
@@ -137,7 +166,7 @@ idem_entries_find_value(IdemTable *table, IdemCacheKey id, Snapshot latest, Idem
 	bool found = false;
 
 	scan_key(&scan, table, id, latest);
-	while (idem_scan_next(&scan))
+	while (next_row(&scan, id))
 	{
 		if (!is_fill(&scan) && (!found || token_of(&scan) > entry->token))
 		{
@@ -156,7 +185,7 @@ idem_entries_find_fill(IdemTable *table, IdemCacheKey id, int64 token, IdemEntry
 	bool found = false;
 
 	scan_key(&scan, table, id, GetLatestSnapshot());
-	while (!found && idem_scan_next(&scan))
+	while (!found && next_row(&scan, id))
 		found = is_fill(&scan) && token_of(&scan) == token;
 	if (found)
 		*entry = read_entry(&scan);
@@ -174,7 +203,7 @@ idem_entries_being_filled(IdemTable *table, IdemCacheKey id, TimestampTz now)
 
 	InitDirtySnapshot(dirty);
 	scan_key(&scan, table, id, NULL);
-	while (!found && idem_scan_next(&scan))
+	while (!found && next_row(&scan, id))
 		found = is_fill(&scan) && idem_field_time(idem_scan_field(&scan, EXPIRES_AT)) > now &&
 				idem_scan_visible(&scan, &dirty);
 	idem_scan_end(&scan);
@@ -189,7 +218,7 @@ idem_entries_add(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
 	IdemScan scan;
 
 	scan_key(&scan, table, id, GetLatestSnapshot());
-	while (idem_scan_next(&scan))
+	while (next_row(&scan, id))
 		if (is_fill(&scan) == fill && token_of(&scan) < entry->token)
 			(void) idem_table_delete(table, &scan.slot->tts_tid, false);
 	idem_scan_end(&scan);
@@ -200,17 +229,15 @@ idem_entries_add(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
 int64
 idem_entries_forget(const char *scope)
 {
-	ScanKeyData key;
 	IdemTable table;
 	IdemScan scan;
 	int64 deleted = 0;
 
-	if (scope)
-		idem_scan_key_text(&key, 1, scope);
 	idem_entries_open(&table, RowExclusiveLock);
-	idem_scan_begin(&scan, &table, BY_KEY, &key, scope ? 1 : 0, GetLatestSnapshot());
+	idem_scan_begin(&scan, &table, BY_SUBJECT, NULL, 0, GetLatestSnapshot());
 	while (idem_scan_next(&scan))
-		deleted += idem_table_delete(&table, &scan.slot->tts_tid, true);
+		if (scope == NULL || column_is(&scan, SCOPE, scope))
+			deleted += idem_table_delete(&table, &scan.slot->tts_tid, true);
 	idem_scan_end(&scan);
 	idem_table_close(&table);
 	return deleted;

@@ -13,6 +13,7 @@ typedef struct IdemCacheKey
 {
 	const char *scope;
 	const char *key;
+	int64 subject;
 } IdemCacheKey;
 
 /* A value or, while fresh_until is IDEM_NEVER, a fill whose lease ends at expires_at. */
