@@ -104,7 +104,9 @@ static bool
 index_matches(const IdemTableDef *def, const IdemIndex *wanted, Relation index)
 {
 	if (index->rd_rel->relam != BTREE_AM_OID || !index->rd_index->indisvalid ||
-		index->rd_index->indnkeyatts != wanted->ncolumns || RelationGetIndexPredicate(index) != NIL)
+		index->rd_index->indnkeyatts != wanted->ncolumns ||
+		index->rd_index->indnatts != wanted->ncolumns || index->rd_index->indisexclusion ||
+		RelationGetIndexPredicate(index) != NIL)
 		return false;
 
 	for (int i = 0; i < wanted->ncolumns; i++)
@@ -137,6 +139,24 @@ find_index(const IdemTableDef *def, const IdemIndex *wanted, Relation relation)
 	return InvalidOid;
 }
 
+/* Is the table as the install script made it, so far as an insert can tell? */
+static bool
+is_plain(const IdemTableDef *def, Relation relation)
+{
+	TupleDesc description = RelationGetDescr(relation);
+	const TupleConstr *constraints = description->constr;
+
+	if (relation->trigdesc || relation->rd_rel->relispartition ||
+		description->natts != def->ncolumns || (constraints && constraints->num_check > 0) ||
+		list_length(RelationGetIndexList(relation)) != def->nindexes)
+		return false;
+
+	for (int i = 0; i < description->natts; i++)
+		if (TupleDescAttr(description, i)->attgenerated)
+			return false;
+	return true;
+}
+
 static void
 verify(IdemTableDef *def, Relation relation)
 {
@@ -159,6 +179,7 @@ verify(IdemTableDef *def, Relation relation)
 	}
 	for (int i = 0; i < def->nindexes; i++)
 		def->index_oids[i] = find_index(def, &def->indexes[i], relation);
+	def->plain = is_plain(def, relation);
 
 	/* What was found holds while we keep our lock, but perhaps no longer. */
 	def->verified = def->generation == generation;

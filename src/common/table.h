@@ -55,6 +55,7 @@ typedef struct IdemTableDef
 	bool verified;     /* the fields below are up to date */
 	uint64 generation; /* advances whenever the table is invalidated */
 	Oid oid;
+	bool plain; /* nothing has been added that an insert must honour */
 	AttrNumber attnums[IDEM_MAX_COLUMNS];
 	Oid index_oids[IDEM_MAX_INDEXES];
 	struct IdemTableDef *next;

@@ -5,7 +5,8 @@
  * Writes go through the executor's routines for logical replication, so that
  * whatever a superuser has added (indexes, constraints, triggers) is honoured.
  * Triggers run as the calling role, as they would for an ordinary statement.
- * Each write is a command of its own, which the next one sees.
+ * When nothing has been added, inserts and deletes skip the executor.  Each
+ * write is a command of its own, which the next one sees.
  */
 #include "postgres.h"
 
@@ -131,13 +132,56 @@ lock_version(IdemTable *table, ItemPointer version, bool wait)
 	return NULL;
 }
 
+/* Return false, having done nothing, if the executor has a NOT NULL violation to report. */
+static bool
+insert_plainly(IdemTable *table, const IdemField *fields)
+{
+	const IdemTableDef *def = table->def;
+	TupleDesc description = RelationGetDescr(table->relation);
+	TupleTableSlot *row;
+
+	for (int i = 0; i < def->ncolumns; i++)
+		if (fields[i].isnull && TupleDescAttr(description, def->attnums[i] - 1)->attnotnull)
+			return false;
+
+	row = MakeSingleTupleTableSlot(description, &TTSOpsVirtual);
+	fill_slot(row, def, fields, NULL);
+	simple_table_tuple_insert(table->relation, row);
+
+	for (int i = 0; i < def->nindexes; i++)
+	{
+		Relation index = index_open(def->index_oids[i], RowExclusiveLock);
+		Datum values[IDEM_MAX_INDEX_COLUMNS];
+		bool nulls[IDEM_MAX_INDEX_COLUMNS];
+
+		for (int j = 0; j < def->indexes[i].ncolumns; j++)
+		{
+			values[j] = fields[def->indexes[i].columns[j]].value;
+			nulls[j] = fields[def->indexes[i].columns[j]].isnull;
+		}
+
+		/* A btree has no use for the last argument. */
+		(void) index_insert(index, values, nulls, &row->tts_tid, table->relation,
+							index->rd_index->indisunique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO,
+							false, NULL);
+		index_close(index, NoLock);
+	}
+	ExecDropSingleTupleTableSlot(row);
+	CommandCounterIncrement();
+	return true;
+}
+
 void
 idem_table_insert(IdemTable *table, const IdemField *fields)
 {
 	Statement statement;
 	TupleTableSlot *row;
 
+	/* Taking the lock for writing can bring news of a new index or trigger. */
 	prepare_to_write(table);
+	if (table->def->verified && table->def->plain && insert_plainly(table, fields))
+		return;
+
 	begin_statement(&statement, table->relation, CMD_INSERT);
 	row = table_slot_create(table->relation, &statement.estate->es_tupleTable);
 	fill_slot(row, table->def, fields, NULL);
