@@ -1,8 +1,6 @@
 """A first request and a replay inside the server, what a key writes, and a connection's memory."""
 
-import random
 import time
-import uuid
 from typing import Any, Iterator
 
 import psycopg
@@ -16,22 +14,24 @@ from .workloads import BASELINES, CONTENDERS
 KEYS = 10_000
 ROUNDS = 9
 
-generator = random.Random(1)
-
-
-def new_keys(count: int = KEYS) -> str:
-    """An array of UUIDs, as clients send them."""
-    return "{" + ",".join(str(uuid.UUID(int=generator.getrandbits(128)))
-                          for _ in range(count)) + "}"
-
 
 class Loop:
     """A connection that runs one contender's requests."""
 
-    def __init__(self, cluster: Cluster, contender: str) -> None:
-        self.db: psycopg.Connection[Any] = cluster.connect(workloads.create(cluster, contender))
-        self.db.execute("SET synchronous_commit = off")
-        self.keys = ""
+    def __init__(self, cluster: Cluster, contender: str, scopes: int = workloads.SCOPES) -> None:
+        self.scopes = scopes
+        self.database = workloads.create(cluster, contender)
+        self.db: psycopg.Connection[Any] = cluster.connect(self.database)
+        self.db.execute("""SET synchronous_commit = off;
+                           CREATE TEMP TABLE drawn (requests request[]);
+                           ALTER TABLE drawn ALTER requests SET STORAGE EXTERNAL""")
+
+    def draw(self) -> None:
+        """Choose new keys, which are UUIDs as clients send them, before the clock starts."""
+        self.db.execute(f"""TRUNCATE drawn;
+            INSERT INTO drawn SELECT array_agg(('user-' || ceil(random() * {self.scopes}),
+                                                gen_random_uuid())::request)
+            FROM generate_series(1, {KEYS})""")
 
     def value(self, query: str, *parameters: object) -> Any:
         return self.db.execute(query, parameters or None).fetchall()[0][0]
@@ -39,45 +39,50 @@ class Loop:
     def run(self, expected: str) -> float:
         """Microseconds a request."""
         start = time.perf_counter()
-        self.db.execute("CALL requests('user-42', %s, %s)", (self.keys, expected))
+        self.db.execute("CALL requests(%s)", (expected,))
         return (time.perf_counter() - start) / KEYS * 1e6
 
     def first(self) -> float:
-        self.keys = new_keys()
+        self.draw()
         return self.run("new")
 
     def replay(self) -> float:
         return self.run("replay")
 
-    def wal(self, step: str) -> float:
+    def wal(self, expected: str) -> float:
         """Bytes a request."""
+        if expected == "new":
+            self.draw()
         start = self.value("SELECT pg_current_wal_insert_lsn()")
-        getattr(self, step)()
+        self.run(expected)
         return float(self.value("SELECT pg_current_wal_insert_lsn() - %s", start)) / KEYS
 
     def memory(self) -> int:
         return private_memory(self.db.info.backend_pid)
 
 
-def speedup(name: str, times: dict[str, float], target: float) -> Figure:
-    detail = ", ".join(f"{contender} {times[contender]:.1f} us" for contender in CONTENDERS)
-    return Figure(name, min(times[baseline] for baseline in BASELINES) / times["extension"], "x",
-                  detail, at_least=target, chart=True)
+def speedups(loops: dict[str, Loop], where: str, chart: bool) -> Iterator[Figure]:
+    for loop in loops.values():
+        loop.first()
+    for step, name, target in (("first", "first request", 2), ("replay", "replay", 2.5)):
+        times = interleaved({name: getattr(loop, step) for name, loop in loops.items()}, ROUNDS)
+        yield Figure(f"{name}, {where}",
+                     min(times[baseline] for baseline in BASELINES) / times["extension"], "x",
+                     ", ".join(f"{name} {time:.1f} us" for name, time in times.items()),
+                     at_least=target, chart=chart)
 
 
 def measure(installation: Installation) -> Iterator[Figure]:
     with server(installation, {"autovacuum": "off"}) as cluster:
+        # With one scope, every step down the index compares all of its columns.
+        yield from speedups({contender: Loop(cluster, contender, 1) for contender in CONTENDERS},
+                            "all keys in one scope", chart=False)
+
         loops = {contender: Loop(cluster, contender) for contender in CONTENDERS}
         ours = loops["extension"]
-        for loop in loops.values():
-            loop.first()
+        yield from speedups(loops, "inside the server", chart=True)
 
-        yield speedup("first request, inside the server",
-                      interleaved({name: loop.first for name, loop in loops.items()}, ROUNDS), 2)
-        yield speedup("replay, inside the server",
-                      interleaved({name: loop.replay for name, loop in loops.items()}, ROUNDS), 2.5)
-
-        wal = {name: loop.wal("first") for name, loop in loops.items()}
+        wal = {name: loop.wal("new") for name, loop in loops.items()}
         yield Figure("WAL a key, against classic", wal["extension"] / wal["classic"], "x",
                      ", ".join(f"{name} {size:.0f} B" for name, size in wal.items()), at_most=0.8)
 

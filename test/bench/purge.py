@@ -8,7 +8,7 @@ from typing import Iterator
 from harness import Cluster, Installation, wait_until
 
 from . import workloads
-from .keys import new_keys
+from .keys import KEYS, Loop
 from .tools import Figure, Load, interleaved_loads, pgbench, private_memory, server
 from .workloads import DRAW, KEY, SCOPE
 
@@ -23,7 +23,8 @@ def purge_every(cluster: Cluster, interval: str) -> None:
 
 
 def purge_rate(cluster: Cluster) -> Figure:
-    database = workloads.create(cluster, "extension")
+    loop = Loop(cluster, "extension")
+    database = loop.database
     cluster.value(f"ALTER DATABASE {database} SET idempotency.ttl = '1ms'")
 
     # Keys with no payment beside them, which is as fast as clients can make them.
@@ -31,9 +32,10 @@ def purge_rate(cluster: Cluster) -> Figure:
               f"FROM {workloads.reserve('extension', SCOPE, KEY)};")
     created = pgbench(cluster, database, script, 8, 5).rate
 
-    with cluster.connect(database) as db:
-        db.execute("SET synchronous_commit = off")
-        db.execute("CALL requests('user-42', %s, 'new')", (new_keys(BACKLOG),))
+    with loop.db as db:
+        db.execute("SET idempotency.ttl = '1ms'")
+        for _ in range(BACKLOG // KEYS):
+            loop.first()
         backlog = cluster.value("SELECT count(*) FROM idem_store.keys", database=database)
         start = time.perf_counter()
         purge_every(cluster, "1s")

@@ -6,7 +6,7 @@ from harness import Cluster, Installation
 
 from .keys import ROUNDS, Loop
 from .tools import Figure, interleaved, server
-from .workloads import RESPONSE
+from .workloads import RESPONSE, SCOPES
 
 
 def filled(cluster: Cluster, count: int) -> Loop:
@@ -17,7 +17,7 @@ def filled(cluster: Cluster, count: int) -> Loop:
         ALTER TABLE idem_store.keys DROP CONSTRAINT keys_pkey;
         INSERT INTO idem_store.keys (scope, kind, key, created_at, expires_at, status,
                                      fingerprint, body)
-        SELECT 'user-42', 'request', md5(n::text)::uuid, now(),
+        SELECT 'user-' || 1 + n % {SCOPES}, 'request', md5(n::text)::uuid, now(),
                now() + interval '23 h' + n * interval '1 us', 201, sha256(''), {RESPONSE}
         FROM generate_series(1, {count}) n;
         ALTER TABLE idem_store.keys ADD PRIMARY KEY (scope, kind, key);

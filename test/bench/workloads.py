@@ -15,6 +15,8 @@ RESPONSE = """'{"id": "pay_3MtwBwLkdIwHu7ix28a3tqPa", "status": "succeeded", "am
 "currency": "EUR", "customer": "cus_9s6XKzkNRiz8i3", "created": 1680800504, \
 "receipt": "/receipts/1805-4417-9082"}'"""
 
+SCOPES = 10_000
+
 CHARGE = "INSERT INTO payments (customer, amount) VALUES ({scope}, 4200)"
 
 
@@ -29,20 +31,25 @@ def complete(contender: str, scope: str, key: str) -> str:
 
 
 def routines(contender: str) -> str:
-    """requests() runs keys in a loop with a commit for each, and pay() is one whole payment."""
+    """requests() runs the keys in "drawn" with a commit for each; pay() is one whole payment."""
     result = "idem_result" if contender == "extension" else "baseline.result"
+    stored = "timestamptz" if contender == "extension" else "boolean"
     return f"""
-        CREATE PROCEDURE requests(scope text, keys text[], expected text) LANGUAGE plpgsql AS $$
+        CREATE TYPE request AS (scope text, key text);
+
+        CREATE PROCEDURE requests(expected text) LANGUAGE plpgsql AS $$
         DECLARE
+            scope text;
             key text;
+            stored {stored};
             result {result};
         BEGIN
-            FOREACH key IN ARRAY keys LOOP
+            FOREACH scope, key IN ARRAY (SELECT requests FROM pg_temp.drawn) LOOP
                 result := {reserve(contender, "scope", "key")};
                 IF result.outcome <> expected THEN
                     RAISE 'got %, not %', result.outcome, expected;
                 ELSIF result.status IS NULL THEN
-                    PERFORM {complete(contender, "scope", "key")};
+                    stored := {complete(contender, "scope", "key")};
                 END IF;
                 COMMIT;
             END LOOP;
@@ -50,11 +57,12 @@ def routines(contender: str) -> str:
 
         CREATE FUNCTION pay(scope text, key text) RETURNS text LANGUAGE plpgsql AS $$
         DECLARE
+            stored {stored};
             result {result} := {reserve(contender, "scope", "key")};
         BEGIN
             IF result.status IS NULL THEN
                 {CHARGE.format(scope="scope")};
-                PERFORM {complete(contender, "scope", "key")};
+                stored := {complete(contender, "scope", "key")};
             END IF;
             RETURN result.outcome;
         END $$"""
@@ -78,7 +86,7 @@ def install(server: Cluster, database: str, contender: str) -> None:
 
 
 # pgbench draws these.  The key is as long as a UUID, and as scattered.
-DRAW = """\\set scope random(1, 10000)
+DRAW = f"""\\set scope random(1, {SCOPES})
 \\set high random(100000000000000000, 999999999999999999)
 \\set low random(100000000000000000, 999999999999999999)
 """
