@@ -12,6 +12,13 @@ ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
 $(TASKS):
 	@PG_CONFIG='$(PG_CONFIG)' test/run $@ $(ARGS)
 
+else ifeq ($(MAKECMDGOALS),dist)
+
+# The committed tree, as PGXN takes it.
+.PHONY: dist
+dist:
+	git archive --prefix=$(EXTENSION)-$(EXTVERSION)/ -o $(EXTENSION)-$(EXTVERSION).zip HEAD
+
 else
 
 MODULE_big = $(EXTENSION)

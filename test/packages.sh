@@ -65,6 +65,8 @@ install_packages() {
 	test | test-matrix)
 		need_module python3-pytest pytest
 		need_module python3-pytest-xdist xdist
+		need_program git
+		need_program pgxnclient
 		;;&
 	bench | lint)
 		need libhiredis-dev sh -c "echo '#include <hiredis/hiredis.h>' | gcc -E -"
