@@ -1,0 +1,55 @@
+"""make torture ARGS='--seed 7 --requests 100000 --crashes 10'"""
+
+import argparse
+import random
+import sys
+import time
+from collections import Counter
+
+from harness import Installation, workspace
+
+from .checker import check
+from .workload import torture
+
+
+def show(title: str, counts: Counter[str]) -> None:
+    print(f"\n{title}")
+    for name, count in counts.most_common():
+        print(f"{count:>12,}  {name}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make torture", usage=__doc__)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--requests", type=int, default=1_000_000, help="at least this many")
+    parser.add_argument("--crashes", type=int, default=100)
+    options = parser.parse_args()
+
+    start = time.monotonic()
+
+    def report(progress: str) -> None:
+        print(f"{time.monotonic() - start:6.0f} s  {progress}", flush=True)
+
+    with workspace() as folder:
+        installation = Installation(folder).install()
+        report(f"seed {options.seed}, {installation.config('--version')}")
+        history, faults = torture(installation, options.seed, options.requests, options.crashes,
+                                  report)
+    verdict = check(history)
+
+    show("Outcomes", Counter(answer.outcome for answer in history.answers))
+    show("Faults", faults)
+    show("Errors that clients saw", Counter(failure.sqlstate for failure in history.failures))
+    show("Checked", verdict.judged)
+    if verdict.violations:
+        show("Violations", Counter(violation.kind for violation in verdict.violations))
+    for violation in verdict.violations[:20]:
+        print(f"\n{violation.kind}: {violation.evidence}")
+    print()
+    report(f"seed {options.seed}: {len(history.answers):,} requests for {len(history.keys):,} "
+           f"keys, {options.crashes} crashes, {len(verdict.violations)} violations")
+    return 1 if verdict.violations else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
