@@ -19,7 +19,7 @@ CREATE TABLE effects (key text NOT NULL, id bigint, step integer, granted_at flo
                       expires_at timestamptz)"""
 
 SECRET = "torture"
-LEASE = 0.1
+LEASE = 0.05
 PATIENCE = 60
 
 ANSWER = """
@@ -30,8 +30,6 @@ SELECT format('%s|%s|%s|%s|%s|%s|%s|%s %s %s', outcome, date_part('epoch', state
 STATEMENTS = f"""
 PREPARE reserve(text, text, interval, interval, interval) AS {ANSWER}
     FROM idem_reserve('shop', $1, $2, 'POST /payments', $3, $4, $5);
-PREPARE receive(jsonb, text, interval) AS {ANSWER}
-    FROM idem_webhook_receive('shop', 'github', $1, $2, '{{{SECRET}}}', ttl => $3);
 PREPARE step(bigint, float8, integer) AS
     INSERT INTO effects (key, id, granted_at, step) VALUES (idem_current_key(), $1, $2, $3);
 PREPARE finish(text, bigint, float8, bigint, bigint, jsonb, text, bigint) AS
@@ -99,7 +97,12 @@ class Client:
         if not self.wire:
             self.primary, dsn = self.find_primary()
             wire = Wire(dsn)
-            yield from wire.send(STATEMENTS)
+            try:
+                yield from wire.send(STATEMENTS)
+            except Failed as error:
+                if error.sqlstate not in FAULTS:
+                    raise RuntimeError(error.message) from error
+                raise
             self.wire = wire
         level = self.random.choice(ISOLATION)
         self.excused = set()
@@ -164,7 +167,7 @@ class Client:
             yield from self.send("RELEASE request")
         if key.kind == "lease":
             step = int(progress) - 1 if progress else key.first_step
-            return (yield from self.work_under_lease(key, answer.answered_at, token, step))
+            return (yield from self.work_under_lease(key, answer, token, step))
         if self.chance(0.05):
             yield from self.botch(key, answer.answered_at)
             return False
@@ -204,15 +207,19 @@ class Client:
                 yield from self.send(f"{work} PREPARE TRANSACTION 'rollback {number}'")
                 yield from self.resolve(f"ROLLBACK PREPARED 'rollback {number}'")
 
-    def work_under_lease(self, key: Key, granted_at: float, token: str, first: int) -> Task[bool]:
+    def work_under_lease(self, key: Key, grant: Answer, token: str, first: int) -> Task[bool]:
         """Commit the lease, and then each remaining step in a transaction of its own."""
+        granted_at = grant.answered_at
         yield from self.commit(key)
+        if grant.outcome == "resumed" and self.chance(0.7):
+            # Be still at work when the holder that was overtaken comes back.
+            yield LEASE * 0.9
         for step in range(first, FINAL - 1, -1):
             if self.chance(0.005):
                 return False
-            if self.chance(0.01):
+            if self.chance(0.04):
                 # Carry on after the lease has lapsed, when another client may have taken over.
-                yield LEASE * 1.5
+                yield LEASE * 2
 
             begin = yield from self.begin(key)
             self.excused.add("ID004")

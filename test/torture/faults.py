@@ -98,7 +98,7 @@ class Servers:
         """Cancel or terminate one backend: a client's, or now and then the purge's."""
         fault = self.random.choice(("cancel", "cancel", "terminate"))
         victims = self.column(f"SELECT pid {CLIENTS} AND state <> 'idle' "
-                              "OR backend_type LIKE 'idempotency%worker' ORDER BY pid")
+                              "OR backend_type = 'idempotency purge' ORDER BY pid")
         if victims:
             self.faults[fault] += self.column(
                 f"SELECT pg_{fault}_backend({self.random.choice(victims)})")[0]
@@ -132,7 +132,7 @@ class Servers:
         """Promote first, so that the old primary is left with commits that the new one lacks."""
         self.standby.promote()
         for _ in range(5):
-            self.admin.execute(f"SELECT pg_cancel_backend(pid) {CLIENTS} AND wait_event = 'SyncRep'")
+            self.column(f"SELECT pg_cancel_backend(pid) {CLIENTS} AND wait_event = 'SyncRep'")
             time.sleep(0.01)
         self.primary.stop("immediate")
         self.read_log(self.primary)

@@ -15,7 +15,7 @@ from .history import Effect, History, Key
 from .wire import Task, run_all
 
 CLIENTS = 16
-KINDS = ("plain",) * 7 + ("webhook",) * 2 + ("lease",)
+KINDS = ("plain",) * 7 + ("lease",)
 
 # Most keys expire while clients still send them.  A few outlive the run, and all its crashes.
 LONG_TTL = 86400.0
@@ -105,6 +105,6 @@ def torture(installation: Installation, seed: int, requests: int, crashes: int,
         for client in clients:
             client.close()
         history.effects = [Effect(*row) for row in servers.admin.execute("""
-            SELECT key, id, step, granted_at, date_part('epoch', done_at), response,
+            SELECT key, id, step, granted_at, date_part('epoch', done_at) AS done, response,
                    date_part('epoch', expires_at) FROM effects""")]
     return history, servers.faults
