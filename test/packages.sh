@@ -68,6 +68,19 @@ install_packages() {
 		need_program git
 		need_program pgxnclient
 		;;&
+	test | test-matrix)
+		need_program nodejs node
+		need_program npm
+		need_program default-jdk-headless javac
+		need libpostgresql-jdbc-java test -f "${JDBC_JAR:-/usr/share/java/postgresql.jar}"
+		need pgbouncer sh -c 'command -v pgbouncer || test -x /usr/sbin/pgbouncer'
+		;;&
+	example | test | test-matrix)
+		need_module python3-django django
+		need_module python3-djangorestframework rest_framework
+		need_module python3-psycopg2 psycopg2
+		need_module python3-gunicorn gunicorn
+		;;&
 	bench | lint)
 		need libhiredis-dev sh -c "echo '#include <hiredis/hiredis.h>' | gcc -E -"
 		need libpq-dev test -f "$("$PG_CONFIG" --includedir 2>/dev/null)/libpq-fe.h"
