@@ -81,6 +81,13 @@ install_packages() {
 		need_module python3-psycopg2 psycopg2
 		need_module python3-gunicorn gunicorn
 		;;&
+	test)
+		# Debian's pg_repack fits only Debian's server.  On any other its test is skipped.
+		local bindir=/usr/lib/postgresql/$major/bin
+		if $debian && [ "$("$PG_CONFIG" --bindir 2>/dev/null || echo "$bindir")" = "$bindir" ]; then
+			need "postgresql-$major-repack" test -x "$bindir/pg_repack"
+		fi
+		;;&
 	bench | lint)
 		need libhiredis-dev sh -c "echo '#include <hiredis/hiredis.h>' | gcc -E -"
 		need libpq-dev test -f "$("$PG_CONFIG" --includedir 2>/dev/null)/libpq-fe.h"

@@ -5,7 +5,9 @@ import random
 import threading
 import time
 from collections import Counter
-from typing import Callable, Iterator
+from typing import Any, Callable, Iterator
+
+import psycopg
 
 from harness import Installation, wait_until
 
@@ -84,6 +86,12 @@ def settle(servers: Servers, clients: list[Client], history: History) -> None:
             history.stuck.append(f"{query}: {servers.column(query)[:10]}")
 
 
+def read_effects(db: psycopg.Connection[Any]) -> list[Effect]:
+    return [Effect(*row) for row in db.execute("""
+        SELECT key, id, step, granted_at, date_part('epoch', done_at) AS done, response,
+               date_part('epoch', expires_at) FROM effects""")]
+
+
 def torture(installation: Installation, seed: int, requests: int, crashes: int,
             report: Callable[[str], None] = lambda _: None) -> tuple[History, Counter[str]]:
     """Return the history, and how many faults of each kind there were."""
@@ -104,7 +112,5 @@ def torture(installation: Installation, seed: int, requests: int, crashes: int,
         settle(servers, clients, history)
         for client in clients:
             client.close()
-        history.effects = [Effect(*row) for row in servers.admin.execute("""
-            SELECT key, id, step, granted_at, date_part('epoch', done_at) AS done, response,
-                   date_part('epoch', expires_at) FROM effects""")]
+        history.effects = read_effects(servers.admin)
     return history, servers.faults
