@@ -13,6 +13,7 @@
 #include "keys/keys.h"
 #include "purge/purge.h"
 #include "versions/usage.h"
+#include "webhook/providers.h"
 
 PG_MODULE_MAGIC;
 
@@ -25,6 +26,7 @@ _PG_init(void)
 	MarkGUCPrefixReserved("idempotency");
 	idem_shared_init();
 	idem_keys_init();
+	idem_providers_init();
 	idem_cache_init();
 	idem_usage_init();
 	idem_purge_init();

@@ -212,16 +212,24 @@ copy_out(Parser *parser, StringInfo form)
 	}
 }
 
+IdemBytes
+idem_without_byte_order_mark(IdemBytes json)
+{
+	int mark = (int) strlen(BYTE_ORDER_MARK);
+
+	if (json.length >= mark && memcmp(json.data, BYTE_ORDER_MARK, mark) == 0)
+		return (IdemBytes){json.data + mark, json.length - mark};
+	return json;
+}
+
 /* Append the canonical form, or return false if the bytes are not to be compared as JSON. */
 bool
 idem_canonical_json(IdemBytes json, StringInfo form)
 {
 	Parser parser = {.pieces_allocated = 64, .members_allocated = 32};
-	int mark = (int) strlen(BYTE_ORDER_MARK);
 	bool valid;
 
-	if (json.length >= mark && memcmp(json.data, BYTE_ORDER_MARK, mark) == 0)
-		json = (IdemBytes){json.data + mark, json.length - mark};
+	json = idem_without_byte_order_mark(json);
 	if (pg_encoding_verifymbstr(PG_UTF8, json.data, json.length) != json.length)
 		return false;
 

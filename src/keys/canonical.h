@@ -11,6 +11,7 @@
 
 /* canonical.c */
 extern bool idem_canonical_json(IdemBytes json, StringInfo form);
+extern IdemBytes idem_without_byte_order_mark(IdemBytes json);
 
 /* canonical_scalar.c.  Each takes a token that the lexer has accepted. */
 extern bool idem_canonical_string(const char *start, const char *end, StringInfo form);

@@ -10,7 +10,7 @@
 #include "common/args.h"
 #include "common/headers.h"
 #include "common/privileges.h"
-#include "common/result.h"
+#include "common/problem.h"
 #include "common/table.h"
 #include "versions/usage.h"
 
@@ -185,18 +185,6 @@ announcement(const Version *version)
 	return headers;
 }
 
-static IdemResponse
-problem(int status, const char *title, const char *detail, List *headers)
-{
-	return (IdemResponse){
-		.status = status,
-		.headers = idem_headers_build(
-			idem_headers_add(headers, "content-type", "application/problem+json")),
-		.body.text = cstring_to_text(psprintf(
-			"{\"title\": \"%s\", \"status\": %d, \"detail\": \"%s\"}", title, status, detail)),
-	};
-}
-
 static IdemResult
 answer(const char *name, const Version *version, TimestampTz now)
 {
@@ -207,7 +195,7 @@ answer(const char *name, const Version *version, TimestampTz now)
 	{
 		result = idem_result(IDEM_GONE, name, 410);
 		result.response =
-			problem(410, "Gone", "This version of the API has been turned off.", headers);
+			idem_problem(410, "This version of the API has been turned off.", headers);
 		return result;
 	}
 	result = idem_result(now >= version->deprecated_at ? IDEM_DEPRECATED : IDEM_CURRENT, name,
@@ -243,7 +231,7 @@ idem_api_use(PG_FUNCTION_ARGS)
 	else
 	{
 		result = idem_result(IDEM_UNKNOWN, NULL, 404);
-		result.response = problem(404, "Not Found", "The API has no such version.", NIL);
+		result.response = idem_problem(404, "The API has no such version.", NIL);
 	}
 	return idem_return_result(fcinfo, &result);
 }

@@ -1,0 +1,18 @@
+/*
+ * problem.h
+ *	  Refusals that are ready to send, as the problem details of RFC 9457.
+ */
+#ifndef IDEM_PROBLEM_H
+#define IDEM_PROBLEM_H
+
+#include "nodes/pg_list.h"
+
+#include "common/result.h"
+
+/* The headers are those to send beside the content type. */
+extern IdemResponse idem_problem(int status, const char *detail, List *headers);
+
+extern IdemResult idem_invalid(const char *detail);
+extern void idem_explain_in_progress(IdemResult *result, const char *detail);
+
+#endif

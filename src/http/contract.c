@@ -1,0 +1,108 @@
+/*
+ * contract.c
+ *	  The Idempotency-Key contract: a reservation whose every refusal is ready to send.
+ */
+#include "postgres.h"
+
+#include "utils/formatting.h"
+
+#include "common/headers.h"
+#include "common/privileges.h"
+#include "common/problem.h"
+#include "http/key_header.h"
+#include "keys/keys.h"
+
+PG_FUNCTION_INFO_V1(idem_http_reserve);
+
+#define REPLAYED "idempotent-replayed"
+
+static const char *
+arg_method(FunctionCallInfo fcinfo, int n)
+{
+	const char *method = idem_arg_text(fcinfo, n, "method");
+
+	if (!idem_is_http_token(method))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("method is not an HTTP method"),
+				errhint("Pass the method alone, such as 'POST'."));
+	return asc_toupper(method, strlen(method));
+}
+
+static const char *
+arg_target(FunctionCallInfo fcinfo, int n)
+{
+	const char *target = idem_arg_text(fcinfo, n, "target");
+
+	if (target[0] == '\0')
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("target must not be empty"),
+				errhint("Pass the path and the query, such as '/payments?notify=1'."));
+	return target;
+}
+
+static bool
+is_safe(const char *method)
+{
+	return strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0 ||
+		   strcmp(method, "OPTIONS") == 0 || strcmp(method, "TRACE") == 0;
+}
+
+static Jsonb *
+mark_replayed(Jsonb *stored)
+{
+	List *headers = idem_headers_parse(stored);
+	ListCell *cell;
+
+	foreach (cell, headers)
+		if (strcmp(((IdemHeader *) lfirst(cell))->name, REPLAYED) == 0)
+			headers = foreach_delete_current(headers, cell);
+	return idem_headers_build(idem_headers_add(headers, REPLAYED, "true"));
+}
+
+static IdemResult
+reserve(const IdemRequest *request)
+{
+	IdemResult result = idem_key_reserve(request);
+
+	if (result.outcome == IDEM_REPLAY)
+		result.response.headers = mark_replayed(result.response.headers);
+	else if (result.outcome == IDEM_MISMATCH)
+		result.response = idem_problem(
+			422, "This Idempotency-Key was used for another request. Send a new key.", NIL);
+	else if (result.outcome == IDEM_IN_PROGRESS)
+		idem_explain_in_progress(
+			&result, "A request with this Idempotency-Key is in progress. Retry it unchanged.");
+	return result;
+}
+
+Datum
+idem_http_reserve(PG_FUNCTION_ARGS)
+{
+	char key[IDEM_MAX_NAME + 1];
+	IdemRequest request = {.id = {idem_arg_name(fcinfo, 0, "scope"), IDEM_KIND_REQUEST, key}};
+	const char *method = arg_method(fcinfo, 1);
+	const char *target = arg_target(fcinfo, 2);
+	const char *header = idem_arg_text_or(fcinfo, 3, NULL);
+	IdemPayload body = idem_arg_payload(fcinfo, 4, "body");
+	bool required = idem_arg_bool_or(fcinfo, 5, true);
+	bool unkeyed = is_safe(method) || (header == NULL && !required);
+	const char *problem;
+	IdemResult result;
+
+	/* So that one piece of middleware can serve GET on a standby. */
+	idem_require_grant("idem_http_reserve()", unkeyed ? IDEM_READ : IDEM_WRITE);
+	idem_arg_timings(fcinfo, 6, &request);
+
+	if (unkeyed)
+		result = idem_result(IDEM_UNKEYED, NULL, IDEM_NO_STATUS);
+	else if (header == NULL)
+		result = idem_invalid("This request needs an Idempotency-Key header.");
+	else if ((problem = idem_key_header_parse(header, key)) != NULL)
+		result = idem_invalid(problem);
+	else
+	{
+		request.operation = psprintf("%s %s", method, target);
+		request.fingerprint = idem_fingerprint_of(idem_payload_bytes(body), request.operation);
+		result = reserve(&request);
+	}
+	return idem_return_result(fcinfo, &result);
+}

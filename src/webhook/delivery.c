@@ -1,0 +1,128 @@
+/*
+ * delivery.c
+ *	  Finding the parts of a webhook in its headers and query.
+ */
+#include "postgres.h"
+
+#include "common/headers.h"
+#include "webhook/delivery.h"
+#include "webhook/query_string.h"
+
+/* For a header that we read, and for the query.  Web servers allow about as much. */
+#define MAX_LENGTH 8192
+
+#define BLANKS " \t\r\n"
+
+/* The values of one header, without the blanks around them.  Empty ones are left out. */
+static const char *
+find_lines(const IdemDelivery *delivery, const char *name, List **lines)
+{
+	Size total = 0;
+	ListCell *cell;
+
+	*lines = NIL;
+	foreach (cell, delivery->headers)
+	{
+		IdemHeader *header = lfirst(cell);
+		const char *start;
+		Size length;
+
+		if (name == NULL || header->value == NULL || strcmp(header->name, name) != 0)
+			continue;
+		total += strlen(header->value);
+		if (total > MAX_LENGTH)
+			return psprintf("The %s header is longer than %d bytes.", name, MAX_LENGTH);
+
+		start = header->value + strspn(header->value, BLANKS);
+		length = strlen(start);
+		while (length > 0 && strchr(BLANKS, start[length - 1]))
+			length--;
+		if (length > 0)
+			*lines = lappend(*lines, pnstrdup(start, length));
+	}
+	return NULL;
+}
+
+/* The value of a header that has only one, or NULL. */
+static const char *
+find_value(const IdemDelivery *delivery, const char *name, const char **value)
+{
+	List *lines;
+	const char *problem = find_lines(delivery, name, &lines);
+	ListCell *cell;
+
+	*value = lines ? linitial(lines) : NULL;
+	foreach (cell, lines)
+		if (strcmp(lfirst(cell), *value) != 0)
+			return psprintf("The %s header has two different values.", name);
+	return problem;
+}
+
+static const char *
+read_signatures(IdemDelivery *delivery)
+{
+	const IdemProvider *provider = delivery->provider;
+	const char *problem = NULL;
+	List *lines = NIL;
+	ListCell *cell;
+
+	for (int i = 0; i < (int) lengthof(provider->headers) && lines == NIL && !problem; i++)
+	{
+		delivery->names = &provider->headers[i];
+		problem = find_lines(delivery, delivery->names->signature, &lines);
+	}
+	if (lines == NIL && !problem)
+		return psprintf("The %s header is missing.", provider->headers[0].signature);
+
+	foreach (cell, lines)
+		if (!problem)
+			problem = idem_signatures_parse(&provider->syntax, lfirst(cell), &delivery->signatures);
+	if (delivery->signatures.count == 0 && !problem)
+		return psprintf("The %s header has no signature of a known scheme.",
+						delivery->names->signature);
+	return problem;
+}
+
+static const char *
+read_timestamp(IdemDelivery *delivery)
+{
+	IdemBytes item = delivery->signatures.timestamp;
+	const char *header = delivery->names->timestamp;
+	const char *problem = find_value(delivery, header, &delivery->timestamp);
+
+	if (problem || (header == NULL && delivery->provider->syntax.timestamp_label == NULL))
+		return problem;
+	if (item.length > 0)
+		delivery->timestamp = pnstrdup(item.data, item.length);
+
+	if (delivery->timestamp == NULL)
+		return header ? psprintf("The %s header is missing.", header)
+					  : psprintf("The %s header has no timestamp.", delivery->names->signature);
+	if (delivery->timestamp[strspn(delivery->timestamp, "0123456789")] != '\0')
+		return "The timestamp is not a whole number.";
+	return NULL;
+}
+
+static const char *
+read_query(IdemDelivery *delivery)
+{
+	const char *parameter = delivery->provider->id_parameter;
+
+	if (parameter == NULL)
+		return NULL;
+	if (strlen(delivery->query) > MAX_LENGTH)
+		return psprintf("The query is longer than %d bytes.", MAX_LENGTH);
+	return idem_query_string_id(delivery->query, parameter, &delivery->query_id);
+}
+
+const char *
+idem_delivery_read(IdemDelivery *delivery)
+{
+	const char *problem = read_signatures(delivery);
+
+	if (!problem)
+		problem = read_timestamp(delivery);
+	if (!problem)
+		problem = find_value(delivery, delivery->names->id, &delivery->id);
+	return problem ? problem : read_query(delivery);
+}

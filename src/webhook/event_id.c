@@ -1,0 +1,125 @@
+/*
+ * event_id.c
+ *	  The id by which a verified webhook is told from its redeliveries.
+ */
+#include "postgres.h"
+
+#include "utils/formatting.h"
+
+#include "common/args.h"
+#include "common/digest.h"
+#include "keys/canonical.h"
+#include "keys/keys.h"
+#include "webhook/delivery.h"
+
+static const char *const not_json = "The body is not valid JSON.";
+
+/* The current token's characters in UTF-8, or NULL if it is no string or cannot be text. */
+static const char *
+string_value(const JsonLexContext *lexer, StringInfo buffer)
+{
+	resetStringInfo(buffer);
+	if (lexer->token_type != JSON_TOKEN_STRING ||
+		!idem_canonical_string(lexer->token_start, lexer->token_terminator, buffer))
+		return NULL;
+	return buffer->data + 1; /* after the form's quote */
+}
+
+static const char *
+read_id(const JsonLexContext *lexer, StringInfo buffer, const char **id)
+{
+	const char *string = string_value(lexer, buffer);
+
+	if (string)
+		*id = pstrdup(pg_any_to_server(string, (int) strlen(string), PG_UTF8));
+	else if (lexer->token_type == JSON_TOKEN_NUMBER)
+		*id = pnstrdup(lexer->token_start, lexer->token_terminator - lexer->token_start);
+	else if (lexer->token_type != JSON_TOKEN_NULL)
+		return "The event id is neither text nor a number.";
+	return NULL;
+}
+
+/*
+ * Find a member of the outermost object, which is the lexer's current token.
+ * The server's parser would raise errors on bodies that providers do send, such
+ * as one with \u0000 in a message.  So this only follows tokens and brackets.
+ */
+static const char *
+find_member(JsonLexContext *lexer, const char *name, const char **id)
+{
+	JsonTokenType previous = JSON_TOKEN_OBJECT_START;
+	const char *problem = NULL;
+	StringInfoData buffer;
+	bool wanted = false;
+	bool seen = false;
+
+	initStringInfo(&buffer);
+	for (int depth = 1; depth > 0 && !problem; previous = lexer->token_type)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (json_lex(lexer) != JSON_SUCCESS || lexer->token_type == JSON_TOKEN_END)
+			return not_json;
+
+		if (depth == 1 && (previous == JSON_TOKEN_OBJECT_START || previous == JSON_TOKEN_COMMA))
+		{
+			const char *member = string_value(lexer, &buffer);
+
+			wanted = member != NULL && strcmp(member, name) == 0;
+		}
+		else if (depth == 1 && previous == JSON_TOKEN_COLON && wanted)
+		{
+			problem = seen ? "The body has two event ids." : read_id(lexer, &buffer, id);
+			seen = true;
+		}
+
+		if (lexer->token_type == JSON_TOKEN_OBJECT_START ||
+			lexer->token_type == JSON_TOKEN_ARRAY_START)
+			depth++;
+		else if (lexer->token_type == JSON_TOKEN_OBJECT_END ||
+				 lexer->token_type == JSON_TOKEN_ARRAY_END)
+			depth--;
+	}
+	return problem;
+}
+
+/* A body that is no JSON object, such as the form of a Slack command, has no id. */
+static const char *
+id_in_body(IdemBytes body, const char *name, const char **id)
+{
+	IdemBytes json = idem_without_byte_order_mark(body);
+	int valid = pg_encoding_verifymbstr(PG_UTF8, json.data, json.length);
+	JsonLexContext *lexer = idem_json_lexer(json.data, valid);
+
+	if (json_lex(lexer) != JSON_SUCCESS || lexer->token_type != JSON_TOKEN_OBJECT_START)
+		return NULL;
+	return find_member(lexer, name, id);
+}
+
+/* One resource has many events, so its id needs the body beside it.  This is a stored format. */
+static const char *
+id_of_resource(const char *resource, IdemBytes body)
+{
+	char digest[2 * IDEM_DIGEST_LENGTH + 1] = {0};
+
+	hex_encode(VARDATA(idem_fingerprint_of(body, "")), IDEM_DIGEST_LENGTH, digest);
+	return psprintf("%s:%s", asc_tolower(resource, strlen(resource)), digest);
+}
+
+const char *
+idem_delivery_event_id(const IdemDelivery *delivery, const char **id)
+{
+	const char *member = delivery->provider->id_member;
+	const char *problem;
+
+	*id = member ? NULL : delivery->id;
+	if (member == NULL && *id == NULL)
+		return psprintf("The %s header is missing.", delivery->names->id);
+	if (member && (problem = id_in_body(delivery->body, member, id)) != NULL)
+		return problem;
+	if (*id == NULL && delivery->query_id)
+		*id = id_of_resource(delivery->query_id, delivery->body);
+
+	if (*id && (**id == '\0' || strlen(*id) > IDEM_MAX_NAME))
+		return psprintf("The event id must be 1 to %d bytes long.", IDEM_MAX_NAME);
+	return NULL;
+}

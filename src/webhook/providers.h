@@ -1,0 +1,63 @@
+/*
+ * providers.h
+ *	  How each provider signs a webhook and names its event.
+ */
+#ifndef IDEM_PROVIDERS_H
+#define IDEM_PROVIDERS_H
+
+/* What a signature can cover. */
+typedef enum IdemPart
+{
+	IDEM_PART_NONE,
+	IDEM_PART_BODY,
+	IDEM_PART_TIMESTAMP,
+	IDEM_PART_ID,       /* the header that IdemHeaderNames calls "id" */
+	IDEM_PART_QUERY_ID, /* the query's parameter */
+	IDEM_PART_COUNT
+} IdemPart;
+
+/* A stretch of the signed bytes.  If the part is absent, so is the text around it. */
+typedef struct IdemSegment
+{
+	const char *before;
+	IdemPart part;
+	const char *after;
+} IdemSegment;
+
+typedef struct IdemHeaderNames
+{
+	const char *signature;
+	const char *timestamp;
+	const char *id; /* the event's, unless the provider has an id_member */
+} IdemHeaderNames;
+
+/* A signature header is a list of items, each a label, the delimiter and a value. */
+typedef struct IdemSignatureSyntax
+{
+	char delimiter; /* 0 if the header has only signatures */
+	const char *signature_label;
+	const char *timestamp_label;
+} IdemSignatureSyntax;
+
+#define IDEM_MAX_SEGMENTS 3
+
+typedef struct IdemProvider
+{
+	const char *name;           /* also the kind of its keys, so it is stored */
+	IdemHeaderNames headers[2]; /* the second set is used if only its signature is there */
+	IdemSignatureSyntax syntax;
+	IdemSegment signed_bytes[IDEM_MAX_SEGMENTS];
+	bool base64_signature; /* otherwise hexadecimal */
+	bool base64_secret;    /* otherwise its text is the key */
+	bool milliseconds;     /* a timestamp may be in these as well as in seconds */
+	int tolerance;         /* in seconds; 0 for none */
+	const char *id_member; /* of the body */
+	const char *id_parameter;
+} IdemProvider;
+
+/* Raises an error if there is none of that name, in any letter case. */
+extern const IdemProvider *idem_provider_named(const char *name);
+
+extern void idem_providers_init(void);
+
+#endif

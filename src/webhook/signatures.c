@@ -1,0 +1,66 @@
+/*
+ * signatures.c
+ *	  Reading a webhook's signature header.
+ *
+ * One grammar serves every provider: commas or blanks part the items, and an
+ * item with a label that we do not know is of another scheme, and passed over.
+ */
+#include "postgres.h"
+
+#include "webhook/signatures.h"
+
+#define BLANKS " \t\r\n"
+#define SEPARATORS BLANKS ","
+
+/* Read up to one of the given characters, and pass the blanks that follow. */
+static IdemBytes
+read_word(const char **cursor, const char *endings)
+{
+	IdemBytes word = {*cursor, (int) strcspn(*cursor, endings)};
+
+	*cursor += word.length;
+	*cursor += strspn(*cursor, BLANKS);
+	return word;
+}
+
+static bool
+is_label(IdemBytes word, const char *label)
+{
+	return label != NULL && word.length == (int) strlen(label) &&
+		   pg_strncasecmp(word.data, label, word.length) == 0;
+}
+
+const char *
+idem_signatures_parse(const IdemSignatureSyntax *syntax, const char *header, IdemSignatures *found)
+{
+	while (*(header += strspn(header, SEPARATORS)) != '\0')
+	{
+		IdemBytes label = {0};
+		IdemBytes value;
+
+		if (syntax->delimiter)
+		{
+			label = read_word(&header, syntax->delimiter == '=' ? SEPARATORS "=" : SEPARATORS);
+			if (*header != syntax->delimiter)
+				continue;
+			header += 1 + strspn(header + 1, BLANKS);
+		}
+		value = read_word(&header, SEPARATORS);
+
+		if (!syntax->delimiter || is_label(label, syntax->signature_label))
+		{
+			if (found->count == IDEM_MAX_SIGNATURES)
+				return "There are more than " CppAsString2(IDEM_MAX_SIGNATURES) " signatures.";
+			found->signatures[found->count++] = value;
+		}
+		else if (is_label(label, syntax->timestamp_label))
+		{
+			if (found->timestamp.data &&
+				(found->timestamp.length != value.length ||
+				 memcmp(found->timestamp.data, value.data, value.length) != 0))
+				return "The signature header has two different timestamps.";
+			found->timestamp = value;
+		}
+	}
+	return NULL;
+}
