@@ -82,18 +82,57 @@ def test_a_value_read_and_put_under_a_snapshot_older_than_its_get(connect, db):
     assert not put(old, get(db).token)
 
 
-def test_a_get_inside_a_function_that_the_reading_query_calls(connect, db):
-    db.execute("""CREATE FUNCTION start_fill() RETURNS bigint LANGUAGE plpgsql AS $$ BEGIN
-                      PERFORM pg_advisory_xact_lock(1);
-                      RETURN (SELECT token FROM idem_cache_get('s', 'k', '{tag}'));
-                  END $$""")
+@pytest.mark.parametrize("statement", [
+    "SELECT keep(start_fill(), amount) FROM price",
+    "UPDATE price SET amount = amount WHERE keep(start_fill(), amount)",
+    "DO $$ BEGIN PERFORM keep(start_fill(), amount) FROM price; END $$",
+    "DO $$ DECLARE kept boolean; BEGIN kept := keep(start_fill(), stable_amount()); END $$",
+    "CALL read_in_a_later_transaction()"])
+def test_a_get_and_put_inside_functions_that_the_reading_query_calls(connect, db, statement):
+    """Each function has a newer snapshot than the query, which reads under its own."""
+    db.execute("""
+        CREATE TABLE price AS SELECT 'old' AS amount;
+        CREATE FUNCTION stable_amount() RETURNS text STABLE LANGUAGE plpgsql AS $$ BEGIN
+            RETURN (SELECT amount FROM price);
+        END $$;
+        CREATE FUNCTION start_fill() RETURNS bigint LANGUAGE plpgsql AS $$ BEGIN
+            PERFORM pg_advisory_xact_lock(1);
+            RETURN (SELECT token FROM idem_cache_get('s', 'k', '{tag}'));
+        END $$;
+        CREATE FUNCTION keep(token bigint, amount text) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+            RETURN (SELECT idem_cache_put('s', 'k', token, amount, '1 h'));
+        END $$;
+        CREATE PROCEDURE read_in_a_later_transaction() LANGUAGE plpgsql AS $$
+        DECLARE kept boolean; BEGIN
+            COMMIT;
+            kept := keep(start_fill(), stable_amount());
+        END $$""")
     reader = connect()
     with db.transaction():
         db.execute("SELECT pg_advisory_xact_lock(1)")
-        token = in_background(value, reader, "SELECT start_fill()")
+        reading = in_background(reader.execute, statement)
         wait_until_waiting(connect(), reader.info.backend_pid)
         invalidate(db)
-    assert not put(reader, token.result())
+    reading.result()
+    assert get(db).outcome == "fill"
+
+    # With no invalidation in its way, the same statement does store.
+    db.execute("SELECT idem_cache_forget()")
+    reader.execute(statement)
+    assert get(db)[:2] == ("hit", "old")
+
+
+def test_a_value_fetched_from_a_cursor_older_than_its_get(connect, db):
+    reader = connect()
+    reader.execute("BEGIN; DECLARE old CURSOR FOR SELECT 1")
+    invalidate(db)
+    assert not put(reader, get(reader).token)
+
+
+def test_a_savepoint_rolled_back_before_the_library_is_loaded(connect, db):
+    token, other = get(db).token, connect()
+    other.execute("BEGIN; SAVEPOINT s; CREATE TABLE never (); ROLLBACK TO s")
+    assert not put(other, token)
 
 
 def test_a_hit_reads_no_past_invalidations(connect, db):
@@ -103,7 +142,8 @@ def test_a_hit_reads_no_past_invalidations(connect, db):
                       PERFORM idem_cache_invalidate_tag('tag'); COMMIT;
                   END LOOP; END $$""")
     fill(db)
-    read = "SELECT pg_stat_get_xact_tuples_returned('idem_store.cache_invalidations_pkey'::regclass)"
+    read = ("SELECT pg_stat_get_xact_tuples_returned("
+            "'idem_store.cache_invalidations_pkey'::regclass)")
     with db.transaction():
         before = value(db, read)
         assert get(db).outcome == "hit"
@@ -216,7 +256,8 @@ def test_a_publication_of_all_tables(start_cluster):
                       .format(publisher.dsn(source)))
         db.execute("DO $$ BEGIN FOR n IN 1..2000 LOOP PERFORM pg_current_xact_id(); COMMIT;"
                    " END LOOP; END $$")
-        db.execute("SELECT idem_api_version_set('v1'); SELECT idem_api_use('v1'), idem_api_use('v1') b")
+        db.execute("SELECT idem_api_version_set('v1')")
+        db.execute("SELECT idem_api_use('v1'), idem_api_use('v1') AS again")
         fill(db, ttl="1 us")
         invalidate(db)
         wait_until(lambda: count(other, "invalidations") == 1

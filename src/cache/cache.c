@@ -18,7 +18,6 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "tcop/pquery.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -60,22 +59,12 @@ at_savepoint_end(SubXactEvent event, SubTransactionId ended, SubTransactionId pa
 void
 idem_cache_init(void)
 {
+	/* Loaded in mid-transaction, we cannot know whether a savepoint was rolled back. */
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		undone_at = next_moment();
 	RegisterXactCallback(at_transaction_end, NULL);
 	RegisterSubXactCallback(at_savepoint_end, NULL);
 	idem_entries_init();
-}
-
-/*
- * Add what the caller's reads may miss.  The latest snapshot would not do: the
- * query that calls us can read the value itself, and so can the client's query
- * when a function stands between the two.
- */
-static IdemIds
-add_unseen_by_caller(IdemIds unseen)
-{
-	if (ActivePortal && ActivePortal->queryDesc)
-		unseen = idem_unseen_add(unseen, ActivePortal->queryDesc->snapshot);
-	return idem_unseen_add(unseen, GetActiveSnapshot());
 }
 
 /* While a row lives it holds back the purge of invalidations, so its life is limited. */
@@ -115,7 +104,7 @@ start_fill(IdemTable *table, const IdemCacheRequest *request)
 		.token = next_moment(),
 		.fresh_until = IDEM_NEVER,
 		.expires_at = limited(GetCurrentTimestamp(), request->lease),
-		.unseen = add_unseen_by_caller((IdemIds){0}),
+		.unseen = idem_unseen_add((IdemIds){0}),
 		.subjects = request->subjects,
 	};
 
@@ -232,7 +221,7 @@ idem_cache_store(IdemCacheKey id, int64 token, IdemPayload value, IdemDuration t
 	if (end_fill(&table, id, token, &entry))
 	{
 		/* The value may have been read by this transaction, and its snapshot be the older. */
-		entry.unseen = add_unseen_by_caller(entry.unseen);
+		entry.unseen = idem_unseen_add(entry.unseen);
 		stored = is_worth_storing(&entry);
 	}
 	if (stored)

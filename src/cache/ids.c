@@ -7,7 +7,10 @@
 #include "access/transam.h"
 #include "access/xact.h"
 #include "lib/qunique.h"
+#include "miscadmin.h"
+#include "tcop/pquery.h"
 #include "utils/array.h"
+#include "utils/snapmgr.h"
 
 #include "cache/ids.h"
 
@@ -81,8 +84,8 @@ idem_widen_xid(TransactionId xid)
 }
 
 /* Add what one of this transaction's snapshots does not see. */
-IdemIds
-idem_unseen_add(IdemIds unseen, Snapshot snapshot)
+static IdemIds
+add_snapshot(IdemIds unseen, Snapshot snapshot)
 {
 	FullTransactionId next = ReadNextFullTransactionId();
 	TransactionId own = GetTopTransactionIdIfAny();
@@ -106,5 +109,43 @@ idem_unseen_add(IdemIds unseen, Snapshot snapshot)
 	unseen = idem_ids_union(unseen, idem_ids_make(values, count));
 	while (unseen.values[unseen.count - 1] > limit)
 		unseen.count--;
+	return unseen;
+}
+
+/* Add a node of the server's heap of registered snapshots, its later siblings, and all below. */
+static IdemIds
+add_registered(IdemIds unseen, pairingheap_node *node)
+{
+	check_stack_depth();
+	for (; node != NULL; node = node->next_sibling)
+	{
+		unseen = add_snapshot(unseen, pairingheap_container(SnapshotData, ph_node, node));
+		unseen = add_registered(unseen, node->first_child);
+	}
+	return unseen;
+}
+
+/*
+ * Add what this transaction's reads may still miss.  The latest snapshot would
+ * not do, nor the active one: a query further up the stack of function calls, or
+ * an open cursor, goes on reading under its own.
+ *
+ * Each of those has registered its snapshot.  The server has no function that
+ * lists them, but any one leads to the rest.  DO and CALL register none, and
+ * keep theirs in the portal.
+ */
+IdemIds
+idem_unseen_add(IdemIds unseen)
+{
+	Snapshot active = RegisterSnapshot(GetActiveSnapshot());
+	pairingheap_node *root = &active->ph_node;
+
+	while (root->prev_or_parent != NULL)
+		root = root->prev_or_parent;
+	unseen = add_registered(unseen, root);
+	UnregisterSnapshot(active);
+
+	if (ActivePortal && ActivePortal->portalSnapshot)
+		unseen = add_snapshot(unseen, ActivePortal->portalSnapshot);
 	return unseen;
 }

@@ -5,8 +5,6 @@
 #ifndef IDEM_IDS_H
 #define IDEM_IDS_H
 
-#include "utils/snapshot.h"
-
 #include "common/fields.h"
 
 /* Ascending, and each once. */
@@ -26,6 +24,6 @@ extern IdemIds idem_field_ids(IdemField field);
  * running, and last the first id from which on it sees none at all.
  */
 extern int64 idem_widen_xid(TransactionId xid);
-extern IdemIds idem_unseen_add(IdemIds unseen, Snapshot snapshot);
+extern IdemIds idem_unseen_add(IdemIds unseen);
 
 #endif

@@ -5,6 +5,8 @@
 #ifndef IDEM_INVALIDATION_H
 #define IDEM_INVALIDATION_H
 
+#include "utils/snapshot.h"
+
 #include "cache/ids.h"
 #include "common/expiry.h"
 
