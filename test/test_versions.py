@@ -24,6 +24,22 @@ def test_concurrent_counts_add_up_and_never_wait(connect, db, level):
     assert value(db, "SELECT count(*) FROM idem_store.api_usage") < 100
 
 
+def test_an_old_snapshot_does_not_slow_counting_without_end(connect, db):
+    """While a dump runs, no replaced version of a count can be removed."""
+    db.execute("SELECT idem_api_version_set('v1')")
+    connect().execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    db.execute("DO $$ BEGIN FOR n IN 1..3000 LOOP PERFORM idem_api_use('v1'); COMMIT;"
+               " END LOOP; END $$")
+
+    read = "SELECT pg_stat_get_xact_tuples_fetched('idem_store.api_usage_pkey'::regclass)"
+    with db.transaction():
+        before = value(db, read)
+        db.execute("SELECT idem_api_use('v1')")
+        assert 0 < value(db, read) - before <= 500
+    assert value(db, "SELECT sum(requests) FROM idem_api_usage()") == 3001
+    assert value(db, "SELECT count(*) FROM idem_store.api_usage") < 20
+
+
 def test_an_owner_dumps_versions_and_usage_but_not_the_cache(cluster):
     cluster.value("CREATE ROLE versions_owner LOGIN")
     source, target = (cluster.create_database("OWNER versions_owner", extension=False)

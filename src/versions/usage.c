@@ -6,6 +6,10 @@
  * the sum of several rows: a request adds to the first that nobody is using,
  * and makes another if there is none.  They number about as many as the
  * requests that ran at once, and nobody waits.
+ *
+ * An old snapshot, such as a dump's, keeps every replaced version of a row, and
+ * each request would read them all.  So after a few hundred it makes another
+ * row, and the newest row is tried first.
  */
 #include "postgres.h"
 
@@ -23,6 +27,11 @@
 #include "versions/usage.h"
 
 PG_FUNCTION_INFO_V1(idem_api_usage);
+
+#define MAX_VERSIONS_READ 500
+
+/* A part's number is the millisecond of the day and then this many random bits, negated. */
+#define RANDOM_BITS 36
 
 enum
 {
@@ -74,10 +83,11 @@ add_part(IdemField *count, IdemScan *scan)
 		count[LAST_SEEN_AT].value = TimestampTzGetDatum(seen);
 }
 
-/* Add a request to a part of its count.  Return false if all are in use. */
+/* Add a request to a part of its count.  Return false if no free one is found. */
 static bool
 add_to_free_part(IdemTable *table, const IdemField *request)
 {
+	Snapshot latest = RegisterSnapshot(GetLatestSnapshot());
 	ScanKeyData keys[3];
 	IdemScan scan;
 	bool added = false;
@@ -85,18 +95,33 @@ add_to_free_part(IdemTable *table, const IdemField *request)
 	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_TEXTEQ, request[VERSION].value);
 	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_TEXTEQ, request[CLIENT].value);
 	ScanKeyInit(&keys[2], 3, BTEqualStrategyNumber, F_TIMESTAMPTZ_EQ, request[DAY].value);
-	idem_scan_begin(&scan, table, BY_VERSION, keys, lengthof(keys), GetLatestSnapshot());
-	while (!added && idem_scan_next(&scan))
+	idem_scan_begin(&scan, table, BY_VERSION, keys, lengthof(keys), NULL);
+	for (int read = 0; !added && read < MAX_VERSIONS_READ && idem_scan_next(&scan); read++)
 	{
 		IdemField row[COLUMN_COUNT];
 
+		if (!idem_scan_visible(&scan, latest))
+			continue;
 		memcpy(row, request, sizeof(row));
 		row[PART] = idem_scan_field(&scan, PART);
 		add_part(row, &scan);
 		added = idem_table_update(table, &scan.slot->tts_tid, row, false);
 	}
 	idem_scan_end(&scan);
+	UnregisterSnapshot(latest);
 	return added;
+}
+
+/* Partly random, so that it is also unlike any that was restored or replicated. */
+static int64
+new_part(TimestampTz now)
+{
+	int64 millisecond = now % USECS_PER_DAY / 1000;
+	uint64 random;
+
+	if (!pg_strong_random(&random, sizeof(random)))
+		elog(ERROR, "could not generate a random number");
+	return -((millisecond << RANDOM_BITS) + (int64) (random >> (64 - RANDOM_BITS)));
 }
 
 /* Count a request, unless that would mean failing or waiting. */
@@ -117,12 +142,7 @@ idem_usage_count(const char *version, const char *client, TimestampTz now)
 
 	if (!add_to_free_part(&table, request))
 	{
-		int64 part;
-
-		/* Random, so that it is also unlike any that was restored or replicated. */
-		if (!pg_strong_random(&part, sizeof(part)))
-			elog(ERROR, "could not generate a random number");
-		request[PART] = idem_field(INT8OID, Int64GetDatum(part));
+		request[PART] = idem_field(INT8OID, Int64GetDatum(new_part(now)));
 		idem_table_insert(&table, request);
 	}
 	idem_table_close(&table);
