@@ -62,7 +62,7 @@ install_packages() {
 	need_module python3-psycopg psycopg
 
 	case $1 in
-	test | test-matrix)
+	test | test-matrix | test-memory)
 		need_module python3-pytest pytest
 		need_module python3-pytest-xdist xdist
 		need_program git
@@ -95,6 +95,13 @@ install_packages() {
 	bench)
 		need_program redis-server
 		need_module python3-matplotlib matplotlib
+		;;&
+	test-memory | lint)
+		need_program valgrind
+		;;&
+	fuzz)
+		need_program clang
+		need libclang-rt-dev sh -c "ls \"\$(clang -print-runtime-dir)\"/libclang_rt.fuzzer*"
 		;;&
 	lint)
 		need_program clang-format
