@@ -124,7 +124,7 @@ idem_reservation_open_lease(IdemKey id, int64 token)
 		return;
 	}
 	row.token = token;
-	(void) add(&row);
+	add(&row)->shadowed = earlier;
 }
 
 void
@@ -205,6 +205,23 @@ at_transaction_event(XactEvent event, void *unused)
 	}
 }
 
+/* Hand an entry on to the parent of a savepoint that is being released. */
+static void
+hand_on(IdemReservation *reservation, int parent_level)
+{
+	IdemReservation *shadowed = reservation->shadowed;
+
+	reservation->opened_level = Min(reservation->opened_level, parent_level);
+	reservation->closed_level = Min(reservation->closed_level, parent_level);
+	if (reservation->closed_level == reservation->opened_level)
+		drop(reservation, ResourceOwnerGetParent(CurTransactionResourceOwner));
+	else if (shadowed && shadowed->opened_level == reservation->opened_level)
+	{
+		reservation->shadowed = shadowed->shadowed;
+		drop(shadowed, NULL);
+	}
+}
+
 static void
 at_savepoint_event(SubXactEvent event, SubTransactionId own, SubTransactionId parent, void *unused)
 {
@@ -219,12 +236,7 @@ at_savepoint_event(SubXactEvent event, SubTransactionId own, SubTransactionId pa
 		IdemReservation *reservation = dlist_container(IdemReservation, link, iter.cur);
 
 		if (event == SUBXACT_EVENT_COMMIT_SUB)
-		{
-			reservation->opened_level = Min(reservation->opened_level, level - 1);
-			reservation->closed_level = Min(reservation->closed_level, level - 1);
-			if (reservation->closed_level == reservation->opened_level)
-				drop(reservation, ResourceOwnerGetParent(CurTransactionResourceOwner));
-		}
+			hand_on(reservation, level - 1);
 		else if (reservation->opened_level == level)
 			drop(reservation, NULL);
 		else if (reservation->closed_level == level)

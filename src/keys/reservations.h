@@ -19,7 +19,8 @@ typedef struct IdemReservation
 	/* Private to reservations.c. */
 	dlist_node link;
 	int opened_level;
-	int closed_level; /* 0 while it is open */
+	int closed_level;                 /* 0 while it is open */
+	struct IdemReservation *shadowed; /* the same lease's entry in an outer savepoint */
 } IdemReservation;
 
 extern void idem_reservations_init(void);
