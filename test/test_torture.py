@@ -17,7 +17,7 @@ def test_short_run_has_no_violation(installation):
 
     assert set(+faults) == {"cancel", "terminate", "immediate stop", "SIGKILL", "failover"}
     assert {answer.outcome for answer in history.answers} == {
-        "new", "replay", "mismatch", "in_progress", "resumed"}
+        "new", "replay", "duplicate", "mismatch", "in_progress", "resumed"}
     for rule in ("acknowledged effects", "replays compared", "lives after an expiry"):
         assert verdict.judged[rule] > 500, rule
 

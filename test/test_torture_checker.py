@@ -32,7 +32,7 @@ def violations(**additions):
         inherited_wal=[1000])
     for name, more in additions.items():
         known = getattr(history, name)
-        setattr(history, name, known | more if name == "acknowledged" else known + more)
+        setattr(history, name, known + more if isinstance(known, list) else known | more)
     return {violation.kind for violation in check(history).violations}
 
 
@@ -41,7 +41,9 @@ def test_sound_history_passes():
 
 
 def test_replay_is_excused_only_by_wal_that_a_failover_discarded():
-    assert violations(answers=[replay(expires_at=200, wal=1001)]) == set()
+    lost = replay(expires_at=200, wal=1001)
+    assert violations(answers=[lost]) == set()
+    assert violations(answers=[lost], confirmed={lost}) == {"replay without an effect"}
     assert violations(answers=[replay(response=9, wal=1001)]) == {"replay differs"}
 
 

@@ -58,7 +58,7 @@ def was_never_replicated(history: History, answer: Answer) -> bool:
     A commit whose wait for the standby is cut short is visible on the primary all the same.  A
     replay writes nothing, so it waits for no standby, and can tell of such a commit.
     """
-    return (answer.primary < len(history.inherited_wal)
+    return (answer not in history.confirmed and answer.primary < len(history.inherited_wal)
             and answer.wal > history.inherited_wal[answer.primary])
 
 
@@ -109,6 +109,7 @@ def check(history: History) -> Verdict:
     stored = {effect.id for effect in history.effects}
     for lost in history.acknowledged.keys() - stored:
         verdict.add("effect lost", history.acknowledged[lost], lost)
+    verdict.judged["replays confirmed by the standby"] = len(history.confirmed)
     verdict.judged["acknowledged effects"] = len(history.acknowledged)
     verdict.judged["effects committed but not acknowledged"] = len(
         stored - history.acknowledged.keys())

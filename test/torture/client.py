@@ -30,6 +30,8 @@ SELECT format('%s|%s|%s|%s|%s|%s|%s|%s %s %s', outcome, date_part('epoch', state
 STATEMENTS = f"""
 PREPARE reserve(text, text, interval, interval, interval) AS {ANSWER}
     FROM idem_reserve('shop', $1, $2, 'POST /payments', $3, $4, $5);
+PREPARE receive(jsonb, text, interval) AS {ANSWER}
+    FROM idem_webhook_receive('shop', 'github', $1, $2, '{{{SECRET}}}', ttl => $3);
 PREPARE step(bigint, float8, integer) AS
     INSERT INTO effects (key, id, granted_at, step) VALUES (idem_current_key(), $1, $2, $3);
 PREPARE finish(text, bigint, float8, bigint, bigint, jsonb, text, bigint) AS
@@ -158,8 +160,14 @@ class Client:
                         float(expires or 0), impostor, self.primary, int(wal))
         self.history.answers.append(answer)
 
+        if outcome in ("replay", "duplicate"):
+            if self.chance(0.1):
+                # A transaction that writes WAL waits until the standby has all that went before.
+                yield from self.send("SELECT pg_logical_emit_message(true, '', ''); COMMIT")
+                self.history.confirmed.add(answer)
+            return True
         if outcome not in ("new", "resumed"):
-            return outcome in ("replay", "duplicate")
+            return False
         if impostor or self.chance(0.02):
             yield from self.send("ROLLBACK TO request; COMMIT" if savepoint else "ROLLBACK")
             return False

@@ -61,6 +61,8 @@ class History:
     failures: list[Failure] = field(default_factory=list)
     # The key of each effect whose commit both servers are known to have.
     acknowledged: dict[int, str] = field(default_factory=dict)
+    # Replays whose clients then waited for the standby.
+    confirmed: set[Answer] = field(default_factory=set)
     # How much of each former primary's WAL its successor had.
     inherited_wal: list[int] = field(default_factory=list)
     # Keys that a client gave up on, and whatever was still held at the end.

@@ -17,7 +17,7 @@ from .history import Effect, History, Key
 from .wire import Task, run_all
 
 CLIENTS = 16
-KINDS = ("plain",) * 7 + ("lease",)
+KINDS = ("plain",) * 7 + ("webhook",) * 2 + ("lease",)
 
 # Most keys expire while clients still send them.  A few outlive the run, and all its crashes.
 LONG_TTL = 86400.0
