@@ -71,6 +71,7 @@ install_packages() {
 	test | test-matrix)
 		need_program nodejs node
 		need_program npm
+		need_program curl
 		need_program default-jdk-headless javac
 		need libpostgresql-jdbc-java test -f "${JDBC_JAR:-/usr/share/java/postgresql.jar}"
 		need pgbouncer sh -c 'command -v pgbouncer || test -x /usr/sbin/pgbouncer'
