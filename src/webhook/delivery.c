@@ -103,6 +103,21 @@ read_timestamp(IdemDelivery *delivery)
 	return NULL;
 }
 
+/* An event id that is signed must be there.  One that is not can wait until it is needed. */
+static const char *
+read_id(IdemDelivery *delivery)
+{
+	const IdemProvider *provider = delivery->provider;
+	const char *problem = find_value(delivery, delivery->names->id, &delivery->id);
+
+	if (problem || delivery->id || provider->id_member)
+		return problem;
+	for (int i = 0; i < IDEM_MAX_SEGMENTS; i++)
+		if (provider->signed_bytes[i].part == IDEM_PART_ID)
+			return psprintf("The %s header is missing.", delivery->names->id);
+	return NULL;
+}
+
 static const char *
 read_query(IdemDelivery *delivery)
 {
@@ -123,6 +138,6 @@ idem_delivery_read(IdemDelivery *delivery)
 	if (!problem)
 		problem = read_timestamp(delivery);
 	if (!problem)
-		problem = find_value(delivery, delivery->names->id, &delivery->id);
+		problem = read_id(delivery);
 	return problem ? problem : read_query(delivery);
 }
