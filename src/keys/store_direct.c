@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "common/hashfn.h"
 #include "optimizer/plancat.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -65,16 +66,13 @@ note_version(IdemScan *scan, const SnapshotData *dirty, IdemFound *found)
 		found->writer = dirty->xmax;
 }
 
-/*
- * Look at every version of the key.  Return whether one was dead that may have
- * been alive when the scan began, going by a snapshot from then if there is one.
- */
-static bool
-scan_versions(IdemStore *store, IdemKey id, Snapshot before, IdemFound *found)
+/* Look at every version of the key.  Return a checksum of where the dead ones are, 0 for none. */
+static uint64
+scan_versions(IdemStore *store, IdemKey id, IdemFound *found)
 {
 	ScanKeyData keys[3];
 	IdemScan scan;
-	bool died = false;
+	uint64 dead = 0;
 
 	*found = (IdemFound){0};
 	idem_scan_key_text(&keys[0], 1, id.scope);
@@ -88,32 +86,35 @@ scan_versions(IdemStore *store, IdemKey id, Snapshot before, IdemFound *found)
 		InitDirtySnapshot(dirty);
 		if (idem_scan_visible(&scan, &dirty))
 			note_version(&scan, &dirty, found);
-		else if (before == NULL || idem_scan_visible(&scan, before))
-			died = true;
+		else
+			dead += hash_bytes_extended((const unsigned char *) &scan.slot->tts_tid,
+										sizeof(ItemPointerData), 0);
 	}
 	idem_scan_end(&scan);
-	return died;
+	return dead;
 }
 
 /*
  * A dirty scan misses a row whose update commits under it: the old version is
- * dead by the time it is read, and the new one was not yet in the index.  So
- * "no row" is believed only from a scan during which no version died.
+ * dead by the time it is read, and the new one was not yet in the index.  The
+ * key would then look free if the scan found no row, or only an expired one on
+ * its way out.  So that is believed only when every dead version was dead in
+ * the scan before.
  */
 static void
 direct_find(IdemStore *store, IdemKey id, IdemFound *found)
 {
-	bool died = scan_versions(store, id, NULL, found);
+	uint64 dead = 0;
+	uint64 dead_before;
 
-	while (died && !found->exists)
+	do
 	{
-		Snapshot before;
-
-		CommandCounterIncrement();
-		before = RegisterSnapshot(GetLatestSnapshot());
-		died = scan_versions(store, id, before, found);
-		UnregisterSnapshot(before);
-	}
+		dead_before = dead;
+		dead = scan_versions(store, id, found);
+		if (found->exists &&
+			(idem_row_is_lease(&found->row) || !TransactionIdIsValid(found->writer)))
+			return;
+	} while (dead != dead_before);
 }
 
 static bool
