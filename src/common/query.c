@@ -13,14 +13,24 @@
 
 #include "common/query.h"
 
+static void
+set_until_leaving(const char *name, const char *value)
+{
+	(void) set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+							 false);
+}
+
 /* Connect to SPI with a known search_path, and return the level that leave() needs. */
 static int
-enter(void)
+enter(const IdemQuery *query)
 {
 	int level = NewGUCNestLevel();
 
-	(void) set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
-							 GUC_ACTION_SAVE, true, 0, false);
+	set_until_leaving("search_path", "pg_catalog, pg_temp");
+
+	/* A plan that was made while the table was empty is kept as it grows. */
+	if (query->by_key)
+		set_until_leaving("enable_seqscan", "off");
 	SPI_connect();
 	return level;
 }
@@ -89,7 +99,7 @@ read_row(IdemFields row)
 uint64
 idem_query(IdemQuery *query, IdemFields arguments, IdemFields first_row)
 {
-	int level = enter();
+	int level = enter(query);
 	ParamListInfo parameters = prepare(query, arguments);
 	uint64 count;
 
@@ -105,7 +115,7 @@ idem_query(IdemQuery *query, IdemFields arguments, IdemFields first_row)
 Portal
 idem_query_open(IdemQuery *query, IdemFields arguments)
 {
-	int level = enter();
+	int level = enter(query);
 	ParamListInfo parameters = prepare(query, arguments);
 	Portal cursor = SPI_cursor_open_with_paramlist(NULL, query->plan, parameters, false);
 

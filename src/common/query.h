@@ -13,6 +13,7 @@
 typedef struct IdemQuery
 {
 	const char *sql;
+	bool by_key; /* it names one row, by a primary key */
 	SPIPlanPtr plan;
 } IdemQuery;
 

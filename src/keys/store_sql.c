@@ -123,7 +123,8 @@ write_row(IdemQuery *query, const IdemStore *store, const IdemRow *row)
 static void
 sql_find(IdemStore *store, IdemKey id, IdemFound *found)
 {
-	static IdemQuery query = {"SELECT " KEY_COLUMNS ", " OTHER_COLUMNS " FROM" TABLE THE_KEY};
+	static IdemQuery query = {"SELECT " KEY_COLUMNS ", " OTHER_COLUMNS " FROM" TABLE THE_KEY,
+							  .by_key = true};
 	IdemField arguments[4];
 	IdemField fields[IDEM_COLUMN_COUNT];
 
@@ -151,8 +152,10 @@ sql_insert(IdemStore *store, const IdemRow *row, bool replacing)
 static bool
 lock_row(const IdemStore *store, const IdemFound *found, bool wait)
 {
-	static IdemQuery waiting = {"SELECT 1 FROM" TABLE THE_KEY AS_FOUND " FOR UPDATE"};
-	static IdemQuery skipping = {"SELECT 1 FROM" TABLE THE_KEY AS_FOUND " FOR UPDATE SKIP LOCKED"};
+	static IdemQuery waiting = {"SELECT 1 FROM" TABLE THE_KEY AS_FOUND " FOR UPDATE",
+								.by_key = true};
+	static IdemQuery skipping = {"SELECT 1 FROM" TABLE THE_KEY AS_FOUND " FOR UPDATE SKIP LOCKED",
+								 .by_key = true};
 
 	return run_as_found(wait ? &waiting : &skipping, store, &found->row);
 }
@@ -160,8 +163,8 @@ lock_row(const IdemStore *store, const IdemFound *found, bool wait)
 static bool
 sql_update(IdemStore *store, IdemFound *found, const IdemRow *row, bool wait)
 {
-	static IdemQuery query = {"UPDATE" TABLE "SET (" OTHER_COLUMNS ") = (" OTHER_VALUES
-							  ")" THE_KEY};
+	static IdemQuery query = {"UPDATE" TABLE "SET (" OTHER_COLUMNS ") = (" OTHER_VALUES ")" THE_KEY,
+							  .by_key = true};
 
 	return lock_row(store, found, wait) && write_row(&query, store, row);
 }
@@ -169,7 +172,7 @@ sql_update(IdemStore *store, IdemFound *found, const IdemRow *row, bool wait)
 static bool
 sql_delete(IdemStore *store, IdemFound *found, bool wait)
 {
-	static IdemQuery query = {"DELETE FROM" TABLE THE_KEY AS_FOUND};
+	static IdemQuery query = {"DELETE FROM" TABLE THE_KEY AS_FOUND, .by_key = true};
 
 	return (wait || lock_row(store, found, false)) && run_as_found(&query, store, &found->row);
 }
