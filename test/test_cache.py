@@ -40,6 +40,23 @@ def test_a_stampede_has_one_filler(connect, db):
     assert sorted(filled) == list(range(1, 301))
 
 
+def test_no_second_filler_between_looking_for_a_lease_and_taking_one(connect, db):
+    db.execute("""
+        CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            PERFORM pg_advisory_xact_lock(1);
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER pause BEFORE INSERT ON idem_store.cache_entries
+            FOR EACH ROW EXECUTE FUNCTION pause()""")
+    first = connect()
+    with db.transaction():
+        db.execute("SELECT pg_advisory_xact_lock(1)")
+        filling = in_background(get, first)
+        wait_until_waiting(connect(), first.info.backend_pid)
+        assert get(db).outcome == "busy"
+    assert filling.result().outcome == "fill"
+
+
 def test_a_waiter_gets_the_value(connect, db):
     token, waiter = get(db).token, connect()
     waiting = in_background(get, waiter, "k", "1 min")
