@@ -57,17 +57,15 @@ subject_of_tag(const char *tag)
 static IdemIds
 arg_subjects(FunctionCallInfo fcinfo, int n, IdemCacheKey id)
 {
-	char **tags = NULL;
-	int count = 0;
+	int count = idem_arg_text_array_length(fcinfo, n);
+	char **tags;
 	int64 *subjects;
-	Datum unused;
 
-	if (idem_arg(fcinfo, n, TEXTARRAYOID, &unused))
-		tags = idem_arg_text_array(fcinfo, n, "tags", &count);
 	if (count > MAX_TAGS)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("too many tags: %d", count),
 				errhint("Pass at most %d, or use one tag for the whole table.", MAX_TAGS));
 
+	tags = count > 0 ? idem_arg_text_array(fcinfo, n, "tags", &count) : NULL;
 	subjects = palloc(sizeof(int64) * (count + 1));
 	for (int i = 0; i < count; i++)
 		subjects[i] = subject_of_tag(tags[i]);

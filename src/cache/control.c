@@ -27,14 +27,14 @@ typedef struct Vary
 static Vary
 arg_vary(FunctionCallInfo fcinfo, int n)
 {
-	Vary vary;
+	Vary vary = {.count = idem_arg_text_array_length(fcinfo, n)};
 
-	vary.names = idem_arg_text_array(fcinfo, n, "vary", &vary.count);
 	if (vary.count > MAX_VARY)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("vary has too many names: %d", vary.count),
 				errhint("Pass at most %d.", MAX_VARY));
 
+	vary.names = idem_arg_text_array(fcinfo, n, "vary", &vary.count);
 	for (int i = 0; i < vary.count; i++)
 	{
 		if (!idem_is_http_token(vary.names[i]))

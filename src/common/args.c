@@ -94,6 +94,19 @@ idem_arg_name(FunctionCallInfo fcinfo, int n, const char *name)
 	return TextDatumGetCString(value);
 }
 
+/* How many elements a text[] has, so that too many can be refused before any is copied. */
+int
+idem_arg_text_array_length(FunctionCallInfo fcinfo, int n)
+{
+	ArrayType *array;
+	Datum value;
+
+	if (!idem_arg(fcinfo, n, TEXTARRAYOID, &value))
+		return 0;
+	array = DatumGetArrayTypeP(value);
+	return ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
+}
+
 /* The elements of a text[], none of which may be NULL. */
 char **
 idem_arg_text_array(FunctionCallInfo fcinfo, int n, const char *name, int *count)

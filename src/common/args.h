@@ -19,6 +19,7 @@
 extern bool idem_arg(FunctionCallInfo fcinfo, int n, Oid type, Datum *value);
 extern const char *idem_arg_text_or(FunctionCallInfo fcinfo, int n, const char *fallback);
 extern bool idem_arg_bool_or(FunctionCallInfo fcinfo, int n, bool fallback);
+extern int idem_arg_text_array_length(FunctionCallInfo fcinfo, int n);
 extern Jsonb *idem_arg_jsonb(FunctionCallInfo fcinfo, int n, const char *name);
 extern IdemDuration idem_arg_duration(FunctionCallInfo fcinfo, int n, const char *name);
 extern IdemDuration idem_arg_lifetime(FunctionCallInfo fcinfo, int n, const char *name);

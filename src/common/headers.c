@@ -105,15 +105,22 @@ idem_headers_parse(Jsonb *object)
 	return headers;
 }
 
+/* The values of one array share their name, which may be long. */
+static int
+compare_names(const IdemHeader *a, const IdemHeader *b)
+{
+	CHECK_FOR_INTERRUPTS();
+	return a->name == b->name ? 0 : strcmp(a->name, b->name);
+}
+
 /* Order pointers into a List's cells by name, and equal names by position. */
 static int
 compare_cells(const void *left, const void *right)
 {
 	const ListCell *a = *(const ListCell *const *) left;
 	const ListCell *b = *(const ListCell *const *) right;
-	int order = strcmp(((IdemHeader *) lfirst(a))->name, ((IdemHeader *) lfirst(b))->name);
+	int order = compare_names(lfirst(a), lfirst(b));
 
-	CHECK_FOR_INTERRUPTS();
 	return order != 0 ? order : (a > b) - (a < b);
 }
 
@@ -144,10 +151,9 @@ idem_headers_build(List *headers)
 	for (int i = 0; i < count; i++)
 	{
 		IdemHeader *header = lfirst(cells[i]);
-		bool more =
-			i + 1 < count && strcmp(header->name, ((IdemHeader *) lfirst(cells[i + 1]))->name) == 0;
+		bool more = i + 1 < count && compare_names(header, lfirst(cells[i + 1])) == 0;
 
-		if (!idem_is_http_token(header->name))
+		if (!in_array && !idem_is_http_token(header->name))
 			refuse("a header's name is not valid", header->name);
 		if (header->value && strpbrk(header->value, "\r\n"))
 			refuse("a header's value contains a line break", header->name);

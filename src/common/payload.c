@@ -10,6 +10,10 @@
 
 #include "common/args.h"
 #include "common/payload.h"
+#include "common/settings.h"
+
+/* No byte of jsonb is more than this many of text: a number takes 10, and has 131,072 digits. */
+#define MAX_EXPANSION 16384
 
 static bool
 is_payload_type(Oid type)
@@ -35,6 +39,51 @@ idem_arg_payload_type(FunctionCallInfo fcinfo, int n, const char *name)
 	return type;
 }
 
+static Size
+least_length(const JsonbValue *scalar)
+{
+	char *digits;
+	Size length;
+
+	if (scalar->type != jbvNumeric)
+		return scalar->type == jbvString ? scalar->val.string.len + 2 : 4;
+
+	digits =
+		DatumGetCString(DirectFunctionCall1(numeric_out, NumericGetDatum(scalar->val.numeric)));
+	length = strlen(digits);
+	pfree(digits);
+	return length;
+}
+
+/*
+ * Refuse jsonb that is too large as text, before that text is made.  A number
+ * such as 1e131071 is stored in a few bytes, and written out in full.
+ */
+static void
+check_expansion(Jsonb *jsonb, const char *name)
+{
+	JsonbIterator *iterator;
+	JsonbIteratorToken token;
+	JsonbValue item;
+	Size at_least = 0;
+
+	if ((uint64) VARSIZE(jsonb) * MAX_EXPANSION <= (uint64) idem_max_payload_size)
+		return;
+
+	iterator = JsonbIteratorInit(&jsonb->root);
+	while ((token = JsonbIteratorNext(&iterator, &item, false)) != WJB_DONE)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (token == WJB_KEY || token == WJB_VALUE || token == WJB_ELEM)
+			at_least += least_length(&item);
+		if (at_least > (Size) idem_max_payload_size)
+			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("%s is too large: as text it is past the limit of %d bytes", name,
+						   idem_max_payload_size),
+					errhint("Pass less, or raise idempotency.max_payload_size."));
+	}
+}
+
 IdemPayload
 idem_arg_payload(FunctionCallInfo fcinfo, int n, const char *name)
 {
@@ -48,6 +97,8 @@ idem_arg_payload(FunctionCallInfo fcinfo, int n, const char *name)
 	{
 		Jsonb *jsonb = PG_GETARG_JSONB_P(n);
 		StringInfoData json;
+
+		check_expansion(jsonb, name);
 
 		/* Leave room for the length word, so that the text is not copied again. */
 		initStringInfo(&json);
