@@ -10,21 +10,9 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, run, wait_until
-from stack import running
 from support import in_background, together, value
-from ticketflow_support import fresh_shop
 
-
-@pytest.fixture(scope="module")
-def stack(installation):
-    with running(installation) as stack:
-        yield stack
-
-
-@pytest.fixture
-def shop(stack):
-    with fresh_shop(stack) as shop:
-        yield shop
+pytest_plugins = ["ticketflow_support"]
 
 
 def test_an_ordinary_owner_has_migrated_and_the_models_agree(shop):

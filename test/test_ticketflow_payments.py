@@ -7,25 +7,17 @@ import time
 import pytest
 
 from harness import wait_until
-from stack import running
 from support import in_background, raises, together, value
-from ticketflow_support import fresh_shop
 
-
-@pytest.fixture(scope="module")
-def stack(installation):
-    """No timeout passes, and so no lease lapses, unless a test brings that about."""
-    with running(installation, GATEWAY_TIMEOUT="100") as stack:
-        yield stack
+pytest_plugins = ["ticketflow_support"]
 
 
 @pytest.fixture
-def shop(stack):
+def shop(shop):
     """Alice has reserved two seats.  By the end of every test she has paid for them once."""
-    with fresh_shop(stack) as shop:
-        assert shop.reserve().status == 201
-        yield shop
-        shop.assert_paid_once()
+    assert shop.reserve().status == 201
+    yield shop
+    shop.assert_paid_once()
 
 
 def charged_but_unanswered(shop):
@@ -150,6 +142,8 @@ def test_a_declined_card_is_final_for_its_key_only(shop):
     declined, retry = shop.pay("first", card="declined"), shop.pay("first", card="declined")
     assert declined.status == 402 and retry.replayed and retry.lasting() == declined.lasting()
     assert shop.pay("second").status == 201
+
+    # The declined attempt has a row of its own, and the other is the one payment.
     assert shop.db.execute("DELETE FROM ticketflow_payment WHERE status = 'declined'").rowcount == 1
 
 

@@ -5,25 +5,18 @@ import re
 
 import pytest
 
-from stack import running
 from support import in_background, row, together, value
-from ticketflow_support import fresh_shop
+
+pytest_plugins = ["ticketflow_support"]
 
 JAZZ = {"id": 1, "name": "Jazz night", "capacity": 200, "price_cents": 4200}
 
 
-@pytest.fixture(scope="module")
-def stack(installation):
-    with running(installation) as stack:
-        yield stack
-
-
 @pytest.fixture
-def shop(stack):
-    with fresh_shop(stack) as shop:
-        shop.db.execute("""UPDATE ticketflow_event SET name = 'Jazz night', price_cents = 4200
-                           WHERE id = 1; TRUNCATE idem_store.api_usage""")
-        yield shop
+def shop(shop):
+    shop.db.execute("""UPDATE ticketflow_event SET name = 'Jazz night', price_cents = 4200
+                       WHERE id = 1; TRUNCATE idem_store.api_usage""")
+    return shop
 
 
 def catalogue(shop, version="v2", **headers):

@@ -6,8 +6,10 @@ import json
 from dataclasses import dataclass
 from typing import Any, Iterator
 
-from harness import wait_until
-from stack import Stack
+import pytest
+
+from harness import Installation, wait_until
+from stack import Stack, running
 from support import Connection, value
 
 
@@ -102,15 +104,20 @@ class Shop:
             self.db, "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'"))
 
 
-@contextlib.contextmanager
-def fresh_shop(stack: Stack) -> Iterator[Shop]:
+@pytest.fixture(scope="module")
+def stack(installation: Installation) -> Iterator[Stack]:
+    """No timeout passes, and so no lease lapses, unless a test brings that about."""
+    with running(installation, GATEWAY_TIMEOUT="100") as stack:
+        yield stack
+
+
+@pytest.fixture
+def shop(stack: Stack) -> Iterator[Shop]:
     """No reservations, payments, charges or keys, and a gateway that sends no webhook unasked."""
     with stack.server.connect("ticketflow") as db:
         db.execute("TRUNCATE ticketflow_reservation RESTART IDENTITY CASCADE; SELECT idem_reset()")
         shop = Shop(stack, db)
         shop.gateway("DELETE", "/charges")
         shop.gateway_mode("ok")
-        try:
-            yield shop
-        finally:
-            shop.gateway_mode("ok")
+        yield shop
+        shop.gateway_mode("ok")
