@@ -95,6 +95,17 @@ def test_damaged_json_is_judged_alike(db):
     assert 500 < sum(formats.hashed(request)[:1] == b"J" for request in requests) < 5500
 
 
+@pytest.mark.parametrize("prefix", ["", "customer-é"])
+def test_wide_objects_are_sorted_as_narrow_ones_are(db, prefix):
+    chance = random.Random(3)
+    names = sorted({prefix + "".join(chance.choices(["a", "é", "\x01", "zzzzzzz"], k=number % 7))
+                    for number in range(2000)})
+    objects = [json.dumps({name: 0 for name in chance.sample(names, count)})
+               for count in (63, 64, 65, len(names))]
+    repeated = objects[-1][:-1] + f", {json.dumps(names[-1])}: 1}}"
+    check(db, [request.encode() for request in (*objects, repeated)])
+
+
 def test_the_limit_of_nesting(db):
     check(db, [opening * depth + middle + closing * depth for depth in (255, 256, 257)
                for opening, closing in ((b"[", b"]"), (b'{"b":1,"a":', b"}"))

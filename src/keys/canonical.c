@@ -11,10 +11,13 @@
  */
 #include "postgres.h"
 
+#include "port/pg_bswap.h"
+
 #include "common/compat.h"
 #include "keys/canonical.h"
 
 #define MAX_DEPTH 256
+#define WIDE_OBJECT 64 /* members */
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 /* A stretch of the draft, which ends where the next one in the array starts. */
@@ -27,6 +30,7 @@ typedef struct Piece
 /* A member of an object that is still open: a stretch of the chain, starting with its name. */
 typedef struct Member
 {
+	uint64 head; /* in a wide object, the first bytes that tell names apart; otherwise 0 */
 	int first;
 	int last;
 } Member;
@@ -83,14 +87,47 @@ skip(Parser *parser, JsonTokenType token)
 	return at(parser, token) && advance(parser);
 }
 
-static int
-compare_names(const void *left, const void *right, void *context)
+static const char *
+name_of(const Parser *parser, const Member *member)
 {
-	const Parser *parser = context;
+	return parser->draft.data + parser->pieces[member->first].start;
+}
+
+static int
+compare_names(const void *left, const void *right, void *parser)
+{
+	const Member *a = left;
+	const Member *b = right;
 
 	CHECK_FOR_INTERRUPTS();
-	return strcmp(parser->draft.data + parser->pieces[((const Member *) left)->first].start,
-				  parser->draft.data + parser->pieces[((const Member *) right)->first].start);
+	if (a->head != b->head)
+		return a->head < b->head ? -1 : 1;
+	return strcmp(name_of(parser, a), name_of(parser, b));
+}
+
+/* Names lie all over the draft, and fetching two for each comparison would miss the CPU's cache. */
+static void
+set_heads(const Parser *parser, Member *members, int count)
+{
+	const char *model = name_of(parser, &members[0]);
+	Size shared = strlen(model);
+
+	for (int i = 1; i < count; i++)
+	{
+		const char *name = name_of(parser, &members[i]);
+		Size same = 0;
+
+		while (same < shared && name[same] == model[same])
+			same++;
+		shared = same;
+	}
+	for (int i = 0; i < count; i++)
+	{
+		const char *rest = name_of(parser, &members[i]) + shared;
+
+		memcpy(&members[i].head, rest, strnlen(rest, sizeof(uint64)));
+		members[i].head = pg_ntoh64(members[i].head);
+	}
 }
 
 /* Chain the members from "base" up in order of name, after a piece.  Fail if a name repeats. */
@@ -100,6 +137,8 @@ sort_members(Parser *parser, int base, int previous)
 	Member *members = parser->members + base;
 	int count = parser->nmembers - base;
 
+	if (count >= WIDE_OBJECT)
+		set_heads(parser, members, count);
 	qsort_arg(members, count, sizeof(Member), compare_names, parser);
 	for (int i = 0; i < count; i++)
 	{
@@ -125,7 +164,7 @@ parse_member(Parser *parser, int depth)
 
 	parser->members =
 		make_room(parser->members, parser->nmembers, &parser->members_allocated, sizeof(Member));
-	parser->members[parser->nmembers++] = (Member){first, parser->npieces - 1};
+	parser->members[parser->nmembers++] = (Member){0, first, parser->npieces - 1};
 	return true;
 }
 

@@ -20,7 +20,8 @@ TARGETS = {
     "canonical": Target(["keys/canonical.c", "keys/canonical_scalar.c"], [
         '{"b": [1, -0.50, 1E+2, true, false, null], "a": {"y": {}, "x": []}}',
         r'["\"\\\/\b\f\n\r\t", "\u00e9é\ud83d\ude00"]', r'"\u0000"', '\ufeff{"a": 1, "a": 2}',
-        "[10e999999999999999999, 0.01e-1000000000000000000]", "[" * 256 + "]" * 256]),
+        "[10e999999999999999999, 0.01e-1000000000000000000]", "[" * 256 + "]" * 256,
+        "{" + ",".join(f'"name{n * 37 % 70}":0' for n in range(70)) + "}"]),
     "etag": Target([], ['"a,b"', ' , W/"a,b" ,, "é"', " * "]),
     "key_header": Target(["http/key_header.c"], [
         " 7f3c-9a2e\r\n", r'"a\"b\\c";x; y="z";w=?1', "k" * 255, '"' + "k" * 255 + '"']),
