@@ -16,11 +16,11 @@ SELECT format(E'%s(%s)\n    -> %s, %s', proname, pg_get_function_arguments(oid),
 FROM pg_proc JOIN members ON (classid, objid) = ('pg_proc'::regclass, oid)
 WHERE pronamespace <> 'idem_store'::regnamespace ORDER BY proname;
 
--- The result type, and the tables that are dumped.
+-- The result types, and the tables that are dumped.
 SELECT format('%s(%s)', attrelid::regclass,
               string_agg(attname || ' ' || format_type(atttypid, atttypmod), ', ' ORDER BY attnum))
 FROM pg_attribute
-WHERE attnum > 0 AND (attrelid = 'idem_result'::regclass OR attrelid IN (
+WHERE attnum > 0 AND (attrelid = ANY ('{idem_result, idem_cache_result}'::regclass[]) OR attrelid IN (
     SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'idempotency'))
 GROUP BY attrelid ORDER BY attrelid::regclass::text COLLATE "C";
 

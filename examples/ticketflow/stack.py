@@ -46,8 +46,8 @@ class Service:
     def __init__(self, folder: Path, *arguments: str) -> None:
         folder.mkdir()
         self.arguments = arguments
-        # Should this program be killed, the workspace stops whatever has a file of this name.
-        self.pid_file = folder / "postmaster.pid"
+        # Should this program be killed, the workspace stops whatever has a pid file in it.
+        self.pid_file = folder / "gunicorn.pid"
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"

@@ -89,7 +89,8 @@ def interleaved(contenders: Mapping[str, Callable[[], float]], rounds: int) -> d
 
 def interleaved_loads(contenders: Mapping[str, Callable[[], Load]], rounds: int) -> dict[str, Load]:
     """The median of each of a contender's numbers."""
-    return {name: Load(*map(statistics.median, zip(*map(dataclasses.astuple, loads))))
+    return {name: Load(*(statistics.median(numbers)
+                         for numbers in zip(*map(dataclasses.astuple, loads))))
             for name, loads in in_turn(contenders, rounds).items()}
 
 

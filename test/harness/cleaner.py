@@ -22,7 +22,7 @@ def stop(pid_file: Path) -> None:
 def main() -> None:
     folder = Path(sys.argv[1])
     sys.stdin.read()
-    for pid_file in list(folder.rglob("postmaster.pid")):
+    for pid_file in list(folder.rglob("*.pid")):
         stop(pid_file)
     shutil.rmtree(folder, ignore_errors=True)
 
