@@ -257,7 +257,7 @@ def test_pg_upgrade_keeps_entries_and_their_invalidations(start_cluster, install
     old.stop()
 
     new = Cluster(installation)
-    new.as_server("pg_upgrade", "-N", "-b", installation.bindir, "-B", installation.bindir,
+    new.as_server("pg_upgrade", "-b", installation.bindir, "-B", installation.bindir,
                   "-d", old.data, "-D", new.data, "-U", "postgres", "-p", old.port, "-P", new.port)
     with new, new.connect(database) as db:
         assert [get(db, key).outcome for key in ("kept", "invalidated")] == ["hit", "fill"]

@@ -36,7 +36,7 @@ def build(name: str, server: Installation) -> Path:
     """The rest of the server stays unresolved, so a call to it is reported as a crash."""
     program = server.folder / name
     run("clang", "-g", "-O1", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all",
-        "-no-pie", "-Wl,--unresolved-symbols=ignore-all,-z,lazy", "-Wall", "-Werror",
+        "-no-pie", "-Wl,--unresolved-symbols=ignore-all,-z,lazy,-z,muldefs", "-Wall", "-Werror",
         "-D_GNU_SOURCE", "-I", ROOT / "src", "-isystem", server.config("--includedir-server"),
         "-idirafter", ROOT / "src/common/missing", HERE / f"{name}.c", HERE / "server.c",
         *(ROOT / "src" / source for source in TARGETS[name].sources),
