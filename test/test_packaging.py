@@ -55,6 +55,8 @@ def test_the_archive_installs_with_pgxnclient(bare, clone, tmp_path):
     assert (meta["version"], provided["version"]) == (VERSION, VERSION)
     assert (top / provided["file"]).exists() and (top / provided["docfile"]).exists()
 
+    # pgxnclient tries a write there to see whether it needs sudo.
+    bare.private("--libdir").mkdir(parents=True, exist_ok=True)
     run("pgxnclient", "install", "--pg_config", bare.pg_config, archive, cwd=tmp_path, env=BUILD,
         umask=0o022)
     check_payment_replays(bare)

@@ -98,7 +98,7 @@ idem_purge_report(const char *error)
 	IdemPurgeState *state;
 
 	if (error)
-		memcpy(message, error, pg_mbcliplen(error, (int) strlen(error), sizeof(message) - 1));
+		strlcpy(message, error, pg_mbcliplen(error, (int) strlen(error), sizeof(message) - 1) + 1);
 
 	state = idem_purge_state_lock(MyDatabaseId);
 	memcpy(state->error, message, sizeof(message));
