@@ -12,25 +12,30 @@ from .tools import Figure, interleaved, private_memory, server
 from .workloads import BASELINES, CONTENDERS
 
 KEYS = 10_000
-ROUNDS = 9
+ROUNDS = 15
+
+# A scope and a key, as SQL.  The first is how clients send them.
+SCATTERED = f"'user-' || ceil(random() * {workloads.SCOPES}), gen_random_uuid()"
+ONE_SCOPE = "'user-1', gen_random_uuid()"
+IN_ORDER = "'user-1', nextval('pg_temp.counter')"
 
 
 class Loop:
     """A connection that runs one contender's requests."""
 
-    def __init__(self, cluster: Cluster, contender: str, scopes: int = workloads.SCOPES) -> None:
-        self.scopes = scopes
+    def __init__(self, cluster: Cluster, contender: str, keys: str = SCATTERED) -> None:
+        self.keys = keys
         self.database = workloads.create(cluster, contender)
         self.db: psycopg.Connection[Any] = cluster.connect(self.database)
         self.db.execute("""SET synchronous_commit = off;
+                           CREATE TEMP SEQUENCE counter START 1000000000;
                            CREATE TEMP TABLE drawn (requests request[]);
                            ALTER TABLE drawn ALTER requests SET STORAGE EXTERNAL""")
 
     def draw(self) -> None:
-        """Choose new keys, which are UUIDs as clients send them, before the clock starts."""
+        """Choose new keys, before the clock starts."""
         self.db.execute(f"""TRUNCATE drawn;
-            INSERT INTO drawn SELECT array_agg(('user-' || ceil(random() * {self.scopes}),
-                                                gen_random_uuid())::request)
+            INSERT INTO drawn SELECT array_agg(({self.keys})::request)
             FROM generate_series(1, {KEYS})""")
 
     def value(self, query: str, *parameters: object) -> Any:
@@ -74,9 +79,11 @@ def speedups(loops: dict[str, Loop], where: str, chart: bool) -> Iterator[Figure
 
 def measure(installation: Installation) -> Iterator[Figure]:
     with server(installation, {"autovacuum": "off"}) as cluster:
-        # With one scope, every step down the index compares all of its columns.
-        yield from speedups({contender: Loop(cluster, contender, 1) for contender in CONTENDERS},
-                            "all keys in one scope", chart=False)
+        # With one scope, every step down the index compares all of its columns.  With keys in
+        # order, the index's pages stay in the CPU's cache.
+        for keys, where in ((ONE_SCOPE, "all keys in one scope"), (IN_ORDER, "keys in order")):
+            yield from speedups({name: Loop(cluster, name, keys) for name in CONTENDERS}, where,
+                                chart=False)
 
         loops = {contender: Loop(cluster, contender) for contender in CONTENDERS}
         ours = loops["extension"]

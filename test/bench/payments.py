@@ -13,8 +13,10 @@ from .tools import Figure, Load, interleaved_loads, percentiles, pgbench, server
 from .workloads import BASELINES, CONTENDERS
 
 CLIENTS = 8
-SECONDS = 3
-ROUNDS = 5
+
+# Many short turns, as a disk's speed drifts from one second to the next.
+SECONDS = 1
+ROUNDS = 31
 
 
 def report(loads: dict[str, Load], floor: Load) -> Iterator[Figure]:
@@ -68,7 +70,7 @@ def compare_with_redis(cluster: Cluster) -> Iterator[Figure]:
 def serialization_failures(cluster: Cluster) -> Figure:
     failed = {contender: 100 * pgbench(
         cluster, workloads.create(cluster, contender),
-        workloads.statements(contender, "BEGIN ISOLATION LEVEL SERIALIZABLE"), 32, SECONDS).failed
+        workloads.statements(contender, "BEGIN ISOLATION LEVEL SERIALIZABLE"), 32, 3).failed
         for contender in CONTENDERS}
     return Figure("serialization failures, 32 clients, different keys", failed["extension"], "%",
                   ", ".join(f"{name} {failed[name]:.1f}%" for name in BASELINES), at_most=0)
