@@ -34,6 +34,9 @@
 #define THE_KEY " WHERE tenant = $1 AND scope = $2 AND kind = $3 AND key = $4"
 #define AS_FOUND                                                                                   \
 	" AND created_at = $5 AND coalesce(lapses_at, 'infinity') = $6 AND coalesce(token, 0) = $7"
+#define INSERT                                                                                     \
+	"INSERT INTO" TABLE "(tenant, " KEY_COLUMNS ", " OTHER_COLUMNS                                 \
+	") VALUES ($1, $2, $3, $4, " OTHER_VALUES ") ON CONFLICT (tenant, " KEY_COLUMNS ") "
 #define LISTED                                                                                     \
 	"SELECT " KEY_COLUMNS ", " SMALL_COLUMNS ", NULL::jsonb, NULL::text, NULL::bytea FROM" TABLE
 
@@ -139,14 +142,15 @@ sql_find(IdemStore *store, IdemKey id, IdemFound *found)
 static bool
 sql_insert(IdemStore *store, const IdemRow *row, bool replacing)
 {
-	/* Another node may have left an expired row since we looked, so "replacing" is no guide. */
-	static IdemQuery query = {"INSERT INTO" TABLE "(tenant, " KEY_COLUMNS ", " OTHER_COLUMNS
-							  ") VALUES ($1, $2, $3, $4, " OTHER_VALUES ")"
-							  " ON CONFLICT (tenant, " KEY_COLUMNS ") DO UPDATE SET (" OTHER_COLUMNS
-							  ") = (" OTHER_VALUES ")"
-							  " WHERE k.expires_at <= $5"};
+	static IdemQuery adding = {INSERT "DO NOTHING"};
+	static IdemQuery renewing = {INSERT "DO UPDATE SET (" OTHER_COLUMNS ") = (" OTHER_VALUES
+										") WHERE k.expires_at <= $5"};
 
-	return write_row(&query, store, row);
+	/*
+	 * A worker plans every statement afresh, and the first is far cheaper.  If it
+	 * meets a row, that may be one that another node stored and that has expired.
+	 */
+	return (!replacing && write_row(&adding, store, row)) || write_row(&renewing, store, row);
 }
 
 static bool

@@ -50,8 +50,8 @@ def measure(installation: Installation) -> Iterator[Figure]:
     with citus_nodes(installation, {**SETTINGS, "shared_buffers": "1GB"}) as nodes:
         databases = {contender: create(nodes, contender) for contender in DISTRIBUTE}
         loads = interleaved_loads({
-            name: functools.partial(pgbench, nodes[0], database, workloads.one_call(name), 8, 4)
-            for name, database in databases.items()}, 5)
+            name: functools.partial(pgbench, nodes[0], database, workloads.one_call(name), 8, 2)
+            for name, database in databases.items()}, 15)
         yield Figure("a payment on the cluster, against classic",
                      loads["extension"].rate / loads["classic"].rate, "x",
                      f"{loads['extension']}; {loads['classic']}", at_least=1)
