@@ -139,22 +139,18 @@ is_space(char c)
 static void
 append_normalized(StringInfo out, const IdemHeader *header)
 {
-	const char *start = header->value + strspn(header->value, " \t");
-	const char *end = start + strlen(start);
-
-	while (end > start && is_space(end[-1]))
-		end--;
+	IdemBytes line = idem_trim(header->value, " \t");
 
 	if (strcmp(header->name, "accept-language") != 0 &&
 		strcmp(header->name, "accept-encoding") != 0)
 	{
-		appendBinaryStringInfo(out, start, (int) (end - start));
+		appendBinaryStringInfo(out, line.data, line.length);
 		appendStringInfoString(out, ", ");
 		return;
 	}
-	for (; start < end; start++)
-		if (!is_space(*start))
-			appendStringInfoChar(out, (char) pg_ascii_tolower(*start));
+	for (int i = 0; i < line.length; i++)
+		if (!is_space(line.data[i]))
+			appendStringInfoChar(out, (char) pg_ascii_tolower(line.data[i]));
 	appendStringInfoChar(out, ',');
 }
 

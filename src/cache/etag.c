@@ -17,8 +17,6 @@ PG_FUNCTION_INFO_V1(idem_http_precondition);
 /* How much of the content's digest makes its tag. */
 #define ETAG_BYTES 16
 
-#define SPACE " \t\r\n"
-
 #define GO_ON 0
 #define NOT_MODIFIED 304
 #define PRECONDITION_FAILED 412
@@ -93,17 +91,17 @@ idem_arg_etag(FunctionCallInfo fcinfo, int n)
 static Match
 match_header(const char *header, const char *etag, bool strong)
 {
-	const char *at = header + strspn(header, SPACE);
+	const char *at = header + strspn(header, IDEM_BLANKS);
 	EntityTag current = {0};
 	Match match = NO_MATCH;
 
-	if (*at == '*' && at[1 + strspn(at + 1, SPACE)] == '\0')
+	if (*at == '*' && at[1 + strspn(at + 1, IDEM_BLANKS)] == '\0')
 		return etag ? MATCH : NO_MATCH;
 	if (etag)
 		(void) parse_tag(etag, &current);
 
 	/* A list may have empty elements.  A match counts only if the rest is well formed too. */
-	while (*(at += strspn(at, SPACE ",")) != '\0')
+	while (*(at += strspn(at, IDEM_BLANKS ",")) != '\0')
 	{
 		EntityTag tag;
 
@@ -111,7 +109,7 @@ match_header(const char *header, const char *etag, bool strong)
 		at = parse_tag(at, &tag);
 		if (at == NULL)
 			return MALFORMED;
-		at += strspn(at, SPACE);
+		at += strspn(at, IDEM_BLANKS);
 		if (*at != ',' && *at != '\0')
 			return MALFORMED;
 

@@ -8,6 +8,11 @@
 #include "nodes/pg_list.h"
 #include "utils/jsonb.h"
 
+#include "common/payload.h"
+
+/* What may stand around a header's value and its items.  Some servers leave the line's end on. */
+#define IDEM_BLANKS " \t\r\n"
+
 /* One header line.  A set of headers is a List of these. */
 typedef struct IdemHeader
 {
@@ -21,5 +26,17 @@ extern List *idem_headers_add(List *headers, const char *name, const char *value
 extern Jsonb *idem_headers_build(List *headers);
 extern Jsonb *idem_headers_storable(Jsonb *object);
 extern bool idem_is_http_token(const char *string);
+
+/* The part of a string that is left without the given characters at either end. */
+static inline IdemBytes
+idem_trim(const char *string, const char *blanks)
+{
+	const char *start = string + strspn(string, blanks);
+	int length = (int) strlen(start);
+
+	while (length > 0 && strchr(blanks, start[length - 1]))
+		length--;
+	return (IdemBytes){start, length};
+}
 
 #endif

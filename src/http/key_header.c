@@ -9,9 +9,9 @@
  */
 #include "postgres.h"
 
+#include "common/headers.h"
 #include "http/key_header.h"
 
-#define BLANKS " \t\r\n"
 #define LOWER "abcdefghijklmnopqrstuvwxyz"
 #define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define DIGITS "0123456789"
@@ -88,7 +88,7 @@ parse_quoted(const char *header, char *key)
 		if (!skip_parameter(&header))
 			return malformed;
 
-	header += strspn(header, BLANKS);
+	header += strspn(header, IDEM_BLANKS);
 	if (*header == '\0')
 		return NULL;
 	return *header == ',' ? repeated : malformed;
@@ -97,14 +97,12 @@ parse_quoted(const char *header, char *key)
 static const char *
 parse_bare(const char *header, char *key)
 {
-	Size length = strlen(header);
+	int length = idem_trim(header, IDEM_BLANKS).length;
 
-	while (length > 0 && strchr(BLANKS, header[length - 1]))
-		length--;
 	if (length > IDEM_MAX_NAME)
 		return too_long;
 
-	for (Size i = 0; i < length; i++)
+	for (int i = 0; i < length; i++)
 	{
 		if (!is_printable(header[i]))
 			return not_ascii;
@@ -120,7 +118,7 @@ parse_bare(const char *header, char *key)
 const char *
 idem_key_header_parse(const char *header, char key[IDEM_MAX_NAME + 1])
 {
-	const char *start = header + strspn(header, BLANKS);
+	const char *start = header + strspn(header, IDEM_BLANKS);
 	const char *problem = *start == '"' ? parse_quoted(start, key) : parse_bare(start, key);
 
 	return problem == NULL && key[0] == '\0' ? "The Idempotency-Key is empty." : problem;

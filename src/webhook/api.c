@@ -24,10 +24,10 @@ static IdemBytes
 decode_secret(char *secret)
 {
 	char *rest;
-	char *word = strtok_r(secret, " \t\r\n", &rest);
+	char *word = strtok_r(secret, IDEM_BLANKS, &rest);
 	IdemBytes key = {NULL, -1};
 
-	if (word && strtok_r(NULL, " \t\r\n", &rest) == NULL)
+	if (word && strtok_r(NULL, IDEM_BLANKS, &rest) == NULL)
 	{
 		char *padded;
 

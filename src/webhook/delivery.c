@@ -11,8 +11,6 @@
 /* For a header that we read, and for the query.  Web servers allow about as much. */
 #define MAX_LENGTH 8192
 
-#define BLANKS " \t\r\n"
-
 /* The values of one header, without the blanks around them.  Empty ones are left out. */
 static const char *
 find_lines(const IdemDelivery *delivery, const char *name, List **lines)
@@ -24,8 +22,7 @@ find_lines(const IdemDelivery *delivery, const char *name, List **lines)
 	foreach (cell, delivery->headers)
 	{
 		IdemHeader *header = lfirst(cell);
-		const char *start;
-		Size length;
+		IdemBytes line;
 
 		if (name == NULL || header->value == NULL || strcmp(header->name, name) != 0)
 			continue;
@@ -33,12 +30,9 @@ find_lines(const IdemDelivery *delivery, const char *name, List **lines)
 		if (total > MAX_LENGTH)
 			return psprintf("The %s header is longer than %d bytes.", name, MAX_LENGTH);
 
-		start = header->value + strspn(header->value, BLANKS);
-		length = strlen(start);
-		while (length > 0 && strchr(BLANKS, start[length - 1]))
-			length--;
-		if (length > 0)
-			*lines = lappend(*lines, pnstrdup(start, length));
+		line = idem_trim(header->value, IDEM_BLANKS);
+		if (line.length > 0)
+			*lines = lappend(*lines, pnstrdup(line.data, line.length));
 	}
 	return NULL;
 }

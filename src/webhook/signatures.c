@@ -7,10 +7,10 @@
  */
 #include "postgres.h"
 
+#include "common/headers.h"
 #include "webhook/signatures.h"
 
-#define BLANKS " \t\r\n"
-#define SEPARATORS BLANKS ","
+#define SEPARATORS IDEM_BLANKS ","
 
 /* Read up to one of the given characters, and pass the blanks that follow. */
 static IdemBytes
@@ -19,7 +19,7 @@ read_word(const char **cursor, const char *endings)
 	IdemBytes word = {*cursor, (int) strcspn(*cursor, endings)};
 
 	*cursor += word.length;
-	*cursor += strspn(*cursor, BLANKS);
+	*cursor += strspn(*cursor, IDEM_BLANKS);
 	return word;
 }
 
@@ -43,7 +43,7 @@ idem_signatures_parse(const IdemSignatureSyntax *syntax, const char *header, Ide
 			label = read_word(&header, syntax->delimiter == '=' ? SEPARATORS "=" : SEPARATORS);
 			if (*header != syntax->delimiter)
 				continue;
-			header += 1 + strspn(header + 1, BLANKS);
+			header += 1 + strspn(header + 1, IDEM_BLANKS);
 		}
 		value = read_word(&header, SEPARATORS);
 

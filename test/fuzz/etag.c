@@ -8,7 +8,7 @@
 
 #define OURS "\"a,b\""
 
-#define GAP "[" SPACE "]*"
+#define GAP "[" IDEM_BLANKS "]*"
 #define TAG "(W/)?\"[!#-~\x80-\xff]*\""
 #define ITEM GAP "(" TAG GAP ")?"
 #define LIST ITEM "(," ITEM ")*"
