@@ -15,6 +15,9 @@ class Reservation(models.Model):
     proof = models.BinaryField(null=True)  # An uploaded document, such as a student card.
     cancelled = models.BooleanField(default=False)
 
+    def is_paid_or_being_paid(self) -> bool:
+        return self.payments.exclude(status=Payment.DECLINED).exists()
+
 
 class Payment(models.Model):
     """Keys expire and payments do not, so these constraints are a second layer."""

@@ -78,7 +78,7 @@ def record_payment(request: Request, pk: int, key: str) -> Payment:
             raise KeyReused
         return earlier
 
-    if reservation.cancelled or reservation.payments.exclude(status=Payment.DECLINED).exists():
+    if reservation.cancelled or reservation.is_paid_or_being_paid():
         raise NotPayable
     return reservation.payments.create(
         customer=request.user, idempotency_key=key, card=card,

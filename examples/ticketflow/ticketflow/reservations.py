@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from .idempotency import idempotent
-from .models import Event, Payment, Reservation
+from .models import Event, Reservation
 from .versions import VersionedView
 
 SEATS_A_CUSTOMER = 10
@@ -62,7 +62,7 @@ class ReservationDetail(VersionedView):
     def delete(self, request: Request, version: str, pk: int) -> Response:
         """Cancelling twice is the same as cancelling once, so this needs no key."""
         reservation = lock_reservation(request, pk)
-        if reservation.payments.exclude(status=Payment.DECLINED).exists():
+        if reservation.is_paid_or_being_paid():
             return Response({"detail": "The reservation is paid, or being paid."}, 409)
         reservation.cancelled = True
         reservation.save(update_fields=["cancelled"])
