@@ -13,6 +13,8 @@ from torture.history import History, Key
 from torture.workload import LONG_TTL, choose_keys, read_effects, serve
 
 ROLES = "CREATE ROLE owner LOGIN; CREATE ROLE app LOGIN; CREATE ROLE stranger LOGIN"
+# For a second server, on which the same roles then have other OIDs.
+ROLES_REVERSED = ";".join(reversed(ROLES.split(";")))
 OWNED = "OWNER owner"
 
 # Bytes that a careless copy would change, and enough of them to be stored out of line.

@@ -2,6 +2,8 @@
 
 import concurrent.futures
 import contextlib
+import re
+import socket
 import threading
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, TypeVar
@@ -9,7 +11,7 @@ from typing import Any, Callable, Iterable, Iterator, TypeVar
 import psycopg
 import pytest
 
-from harness import ROOT, wait_until
+from harness import ROOT, run, wait_until
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -55,6 +57,20 @@ def wait_until_waiting(observer: Connection, waiter_pid: int, kind: str = "Lock"
     """Wait until a backend waits for a lock or, if kind is "Extension", polls."""
     wait_until(lambda: kind == value(
         observer, "SELECT wait_event_type FROM pg_stat_activity WHERE pid = %s", waiter_pid))
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def kilobytes(pid: int, measure: str) -> int:
+    """One of the kernel's measures of a process's memory, such as RssAnon."""
+    return int(re.findall(rf"{measure}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+
+
+def npm_install(folder: Path) -> None:
+    run("npm", "ci", "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund", cwd=folder)
 
 
 def vectors(name: str) -> Path:

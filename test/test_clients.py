@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 
@@ -14,7 +13,7 @@ import pytest
 
 from harness import ROOT, Cluster, free_port, run, wait_until
 from harness.installation import server_account
-from support import value
+from support import is_listening, npm_install, value
 
 EXAMPLES = ROOT / "examples/clients"
 JDBC_JAR = os.environ.get("JDBC_JAR", "/usr/share/java/postgresql.jar")
@@ -61,8 +60,7 @@ def pgbouncer(server):
 
     def listening():
         assert process.poll() is None
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+        return is_listening(port)
 
     with subprocess.Popen([PGBOUNCER, settings], **server_account()) as process:
         try:
@@ -81,7 +79,7 @@ def commands(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clients")
     for name in ("client.mjs", "package.json", "package-lock.json"):
         shutil.copy(EXAMPLES / name, folder)
-    run("npm", "ci", "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund", cwd=folder)
+    npm_install(folder)
     run("javac", "-J-XX:TieredStopAtLevel=1", "-cp", JDBC_JAR, "-d", folder,
         EXAMPLES / "Client.java")
     return {"psycopg": [sys.executable, EXAMPLES / "client.py"],

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import Cluster
-from moving import OWNED, ROLES, Shop, reserve
+from moving import OWNED, ROLES, ROLES_REVERSED, Shop, reserve
 from purging import PRELOADED
 from support import pay, raises, value
 
@@ -19,7 +19,7 @@ def source(installation):
 def target(installation):
     """Another server, on which the same roles have other OIDs."""
     with Cluster(installation, PRELOADED) as server:
-        server.value(";".join(reversed(ROLES.split(";"))))
+        server.value(ROLES_REVERSED)
         yield server
 
 

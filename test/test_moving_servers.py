@@ -8,7 +8,7 @@ import pytest
 
 from harness import Cluster, Installation, wait_until, workspace
 from harness.matrix import pg_config_of
-from moving import OWNED, ROLES, Shop, Traffic
+from moving import OWNED, ROLES, ROLES_REVERSED, Shop, Traffic
 from purging import PRELOADED, add_expired, complaints, expired
 from support import value
 from torture.client import SCHEMA
@@ -83,7 +83,7 @@ def pair(start_cluster):
     old = start_cluster({**PRELOADED, "wal_level": "logical"})
     new = start_cluster({**PRELOADED, "wal_retrieve_retry_interval": "50ms",
                          "wal_receiver_status_interval": "1s", "max_worker_processes": 16})
-    new.value(";".join(reversed(ROLES.split(";"))))
+    new.value(ROLES_REVERSED)
     return old, new
 
 

@@ -3,14 +3,13 @@
 import os
 import re
 import signal
-import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness import ROOT, run, wait_until
-from support import in_background, together, value
+from support import in_background, is_listening, together, value
 
 pytest_plugins = ["ticketflow_support"]
 
@@ -132,10 +131,6 @@ def test_delete_needs_no_key(shop):
 
 @pytest.mark.skipif("IDEM_MATRIX" in os.environ, reason="make example is tried on one version")
 def test_make_example_prints_lines_that_work_and_cleans_up_after_ctrl_c():
-    def refused(port):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) != 0
-
     def shell(line):
         return run("sh", "-c", line, env={**os.environ, "no_proxy": "127.0.0.1"})
 
@@ -159,4 +154,4 @@ def test_make_example_prints_lines_that_work_and_cleans_up_after_ctrl_c():
     workspace = Path(re.findall(r"/tmp/idem-[^/]+", usage)[0])
     wait_until(lambda: not workspace.exists())
     for port in set(re.findall(r"127\.0\.0\.1:(\d+)", text)):
-        wait_until(lambda: refused(int(port)))
+        wait_until(lambda: not is_listening(int(port)))

@@ -8,6 +8,7 @@ import pytest
 
 from deliveries import OTHER_SECRET, SECRET, Delivery, deliver
 from harness import ROOT, run
+from support import npm_install
 
 BODIES = ['{"id": "evt_1", "event_id": "evt_1"}',
           '{\r\n  "id": "evt_1", "event_id": "evt_1", "note": "caf\u00e9 \U0001f39f \\u0000"\n}\n']
@@ -16,7 +17,7 @@ BODIES = ['{"id": "evt_1", "event_id": "evt_1"}',
 @pytest.fixture(scope="module")
 def sdks(tmp_path_factory):
     folder = shutil.copytree(ROOT / "test/providers", tmp_path_factory.mktemp("sdks") / "providers")
-    run("npm", "ci", "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund", cwd=folder)
+    npm_install(folder)
     yield lambda **work: json.loads(
         run("node", "--no-warnings", "sdks.mjs", cwd=folder, input=json.dumps(work)))
     shutil.rmtree(folder)

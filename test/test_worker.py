@@ -1,8 +1,6 @@
 """The background worker at its job, with both ways of starting."""
 
-import re
 import time
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -10,7 +8,7 @@ import pytest
 from harness import wait_until
 from purging import (ON_DEMAND, PRELOADED, add_expired, complaints, expired, on_delete, processes,
                      status, wait_for_rounds, wait_until_purged, write)
-from support import PAYMENTS, pay, raises, row, together, value
+from support import PAYMENTS, kilobytes, pay, raises, row, together, value
 
 both_ways = pytest.mark.parametrize("settings", [PRELOADED, ON_DEMAND],
                                     ids=["preloaded", "on demand"])
@@ -203,7 +201,7 @@ def test_many_cycles_leave_nothing_behind(start_cluster):
     def memory_after(cycles):
         with server.connect(failing) as db:
             wait_until(lambda: value(db, "SELECT last_value FROM tries") >= cycles, 300)
-        return int(re.findall(r"VmData:\s*(\d+)", Path(f"/proc/{launcher}/status").read_text())[0])
+        return kilobytes(launcher, "VmData")
 
     # Each cycle runs two workers, one of which fails.
     assert memory_after(50) == memory_after(1050)

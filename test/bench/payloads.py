@@ -2,13 +2,11 @@
 
 import json
 import random
-import re
 import statistics
-from pathlib import Path
 from typing import Callable, Iterator
 
 from harness import Cluster, Installation
-from support import value
+from support import kilobytes, value
 
 from .tools import Figure, in_turn, server
 
@@ -55,7 +53,7 @@ SHAPES: dict[str, tuple[str, Callable[[int], str | bytes]]] = {
 
 
 def peak_megabytes(pid: int) -> float:
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+    return kilobytes(pid, "VmHWM") / 1024
 
 
 def cost(cluster: Cluster, database: str, shape: str, payload: str | bytes) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from typing import Any, Callable, Mapping, Sequence, TypeVar
 import psycopg
 
 from harness import Cluster, Installation
+from support import kilobytes
 
 T = TypeVar("T")
 
@@ -69,7 +70,7 @@ def seconds(db: psycopg.Connection[Any], statement: str) -> float:
 
 def private_memory(pid: int) -> int:
     """In kB."""
-    return int(re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+    return kilobytes(pid, "RssAnon")
 
 
 def in_turn(contenders: Mapping[str, Callable[[], T]], rounds: int) -> dict[str, list[T]]:
