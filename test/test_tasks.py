@@ -1,12 +1,39 @@
-"""make demo, as a newcomer runs it."""
+"""The Makefile's tasks, as a newcomer runs them."""
 
 import os
 import signal
 import subprocess
 import sys
+from modulefinder import ModuleFinder
 from pathlib import Path
 
+import pytest
+
 from harness import ROOT, run, wait_until
+
+
+@pytest.mark.parametrize("task, program", [
+    ("demo", "examples/demo.py"), ("example", "examples/ticketflow/stack.py"),
+    ("test-matrix", "test/harness/matrix.py"), ("test-memory", "test/memory/suites.py"),
+    ("bench", "test/bench/__main__.py"), ("torture", "test/torture/__main__.py"),
+    ("fuzz", "test/fuzz/__main__.py")])
+def test_a_task_installs_every_module_that_it_imports(task, program):
+    """Running the task here would not show it: make test has installed more."""
+    installed = run("bash", "-c", """
+        source test/packages.sh
+        need() { :; }
+        need_module() { echo "$2"; }
+        install_packages "$0" """, task, cwd=ROOT).split()
+
+    finder = ModuleFinder([str(ROOT / "test"), str(ROOT / "examples/ticketflow")])
+    path = Path(program)
+    if (ROOT / path).with_name("__init__.py").exists():
+        finder.import_hook(".".join(path.with_suffix("").parts[1:]))
+    else:
+        finder.run_script(str(ROOT / path))
+    imported = {name.split(".")[0] for name in finder.badmodules}
+    foreign = imported - set(finder.modules) - sys.stdlib_module_names
+    assert "psycopg" in foreign and foreign <= set(installed)
 
 
 def test_the_demo_tells_the_story():
