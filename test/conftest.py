@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,9 @@ def pytest_sessionstart(session):
 
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):
+        # A script's background job ignores SIGINT, and so would the tasks that tests interrupt.
+        # A handler, unlike SIG_IGN, is not passed on to them.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         os.environ["IDEM_WORKSPACE"] = str(cleanup.enter_context(workspace()))
 
 

@@ -65,3 +65,13 @@ def test_an_interrupted_task_leaves_no_server_and_no_files():
             os.killpg(task.pid, number)
         wait_until(lambda: not Path(folder).exists())
         wait_until(lambda: subprocess.run(["grep", "-qs", folder, command]).returncode != 0)
+
+
+def test_the_suite_can_interrupt_a_task_when_it_is_a_background_job():
+    script = """if True:
+        import subprocess, conftest
+        conftest.pytest_configure(None)
+        print(subprocess.run(["sh", "-c", "kill -INT $$"]).returncode)
+        conftest.cleanup.close()"""
+    status = run("sh", "-c", '"$0" -c "$1" & wait $!', sys.executable, script, cwd=ROOT / "test")
+    assert int(status) == -signal.SIGINT
