@@ -30,7 +30,7 @@ SHLIB_LINK = -lcrypto
 SQL_CORE = $(sort $(wildcard src/common/*.sql src/keys/*.sql))
 SQL_PARTS = $(SQL_CORE) $(filter-out $(SQL_CORE),$(sort $(wildcard src/*/*.sql)))
 DATA_built = $(EXTENSION)--$(EXTVERSION).sql
-DATA = $(wildcard $(EXTENSION)--*--*.sql)
+DATA = $(filter-out $(DATA_built),$(wildcard $(EXTENSION)--*.sql))
 
 REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
 REGRESS_OPTS = --load-extension=$(EXTENSION) --encoding=UTF8 --no-locale

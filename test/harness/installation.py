@@ -118,7 +118,7 @@ class Installation:
         built = shutil.ignore_patterns("*.o", "*.bc")
         for name in ("src", "sql", "expected", "test/specs", "test/expected"):
             shutil.copytree(ROOT / name, self.source / name, ignore=built)
-        for path in (ROOT / "Makefile", *ROOT.glob("*.control"), *ROOT.glob("*--*--*.sql")):
+        for path in (ROOT / "Makefile", *ROOT.glob("*.control"), *ROOT.glob("*--1.0.0*.sql")):
             shutil.copy(path, self.source)
         return self.source
 

@@ -1,0 +1,1 @@
+\echo Use "ALTER EXTENSION idempotency UPDATE" to load this file. \quit
