@@ -27,7 +27,7 @@ SELECT length(pg_temp.key_of('"' || repeat('\\', 255) || '"')) - 2 AS escapes_co
 
 -- Safe methods ignore the header; others may go without one if it is not required.
 SELECT method, outcome, key, status
-FROM unnest('{GET, head, OPTIONS, TRACE}'::text[]) method,
+FROM unnest('{GET, head, QUERY, OPTIONS, TRACE}'::text[]) method,
      idem_http_reserve('web', method, '/', '"broken', '');
 SELECT to_json(header) AS header, outcome, status FROM unnest(ARRAY[NULL, '', '"']) header,
      idem_http_reserve('web', 'PATCH', '/', header, '', required => false);

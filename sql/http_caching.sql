@@ -29,10 +29,24 @@ SELECT header, idem_http_precondition('PUT', NULL, header) AS none_match,
        idem_http_precondition('PUT', NULL, NULL, header) AS match
 FROM unnest(ARRAY['*', '"a"', '""', 'x']) AS header;
 
+-- Where its absence means 404, the conditions are ignored.  Other methods could create it.
+SELECT method, idem_http_precondition(method, NULL, if_match => '"a"') AS match,
+       idem_http_precondition(method, NULL, 'malformed') AS none_match
+FROM unnest(ARRAY['GET', 'HEAD', 'QUERY', 'delete', 'PUT', 'PATCH', 'POST']) AS method;
+
+-- A web server that compresses adds the coding to our tag, or makes the tag weak.
+SELECT theirs, idem_http_precondition('GET', '"abc"', theirs) AS none_match,
+       idem_http_precondition('PUT', '"abc"', if_match => theirs) AS match
+FROM unnest(ARRAY['"abc-gzip"', '"abc-br"', '"abc-zstd"', '"x", "abc-deflate"', 'W/"abc-gzip"',
+                  'W/"abc"', '"abc-v2"', '"abc-gzip2"', '"abcgzip"', '"abd-gzip"', '"abc-"',
+                  '"-gzip"']) AS theirs;
+SELECT idem_http_precondition('PUT', '"abc-br"', if_match => '"abc"') AS ours_is_not_cut,
+       idem_http_precondition('PUT', '"abc-br"', if_match => '"abc-br-gzip"') AS ours_compressed;
+
 -- If-Match is evaluated first, and some methods have no conditions.
 SELECT method, idem_http_precondition(method, '"a"', '"a"') AS none_match,
        idem_http_precondition(method, '"a"', '"a"', '"b"') AS both
-FROM unnest(ARRAY['GET', 'head', 'POST', 'DELETE', 'OPTIONS', 'TRACE', 'CONNECT']) AS method;
+FROM unnest(ARRAY['GET', 'head', 'QUERY', 'POST', 'DELETE', 'OPTIONS', 'TRACE', 'CONNECT']) method;
 SELECT idem_http_precondition('GET', '"a"', repeat('"b", ', 200000) || '"a"') AS long_list;
 
 -- Our own mistakes are errors.
@@ -89,5 +103,5 @@ SELECT idem_cache_key('/a', '{"A": "1", "B": "2"}', '{a,b}')
 
 SELECT idem_cache_key('/a', NULL, '{Authorization}');
 SELECT idem_cache_key('/a', '{}', NULL);
-SELECT idem_cache_key('/a', '[]', '{}');
+SELECT idem_cache_key('/a', '"a: 1"', '{}');
 SELECT idem_cache_key('/a', '{}', '{*}');

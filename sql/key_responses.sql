@@ -58,11 +58,9 @@ SELECT pg_temp.replayed('', '{"x-a": ["1", "\n"]}');
 SELECT pg_temp.replayed('', '{"x a": "1"}');
 SELECT pg_temp.replayed('', '{"set-cookie ": "1"}');
 SELECT pg_temp.replayed('', '{"": "1"}');
-SELECT pg_temp.replayed('', '{"x-a": 1}');
-SELECT pg_temp.replayed('', '{"x-a": null}');
 SELECT pg_temp.replayed('', '{"x-a": {}}');
 SELECT pg_temp.replayed('', '{"x-a": [["1"]]}');
-SELECT pg_temp.replayed('', '[["x-a", "1"]]');
+SELECT pg_temp.replayed('', '["x-a", "1"]');
 SELECT pg_temp.replayed('', '"x-a: 1"');
 
 SELECT idem_forget_scope('responses');

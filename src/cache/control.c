@@ -129,49 +129,55 @@ idem_http_cache_headers(PG_FUNCTION_ARGS)
 	return idem_return(fcinfo, idem_pointer_field(JSONBOID, idem_headers_build(headers)));
 }
 
-static bool
-is_space(char c)
-{
-	return c == ' ' || c == '\t';
-}
-
 /* Append one line of a header, without the differences that cannot change its meaning. */
 static void
-append_normalized(StringInfo out, const IdemHeader *header)
+append_normalized(StringInfo out, const char *name, const char *value)
 {
-	IdemBytes line = idem_trim(header->value, " \t");
+	IdemBytes line = idem_trim(value, IDEM_BLANKS);
 
-	if (strcmp(header->name, "accept-language") != 0 &&
-		strcmp(header->name, "accept-encoding") != 0)
+	if (strcmp(name, "accept-language") != 0 && strcmp(name, "accept-encoding") != 0)
 	{
 		appendBinaryStringInfo(out, line.data, line.length);
 		appendStringInfoString(out, ", ");
 		return;
 	}
 	for (int i = 0; i < line.length; i++)
-		if (!is_space(line.data[i]))
+		if (!strchr(IDEM_BLANKS, line.data[i]))
 			appendStringInfoChar(out, (char) pg_ascii_tolower(line.data[i]));
 	appendStringInfoChar(out, ',');
 }
 
 /* Digest a header's lines as one list.  Each ends in a comma, so absent and empty differ. */
 static void
-digest_header(List *headers, const char *name)
+digest_lines(const char *label, const char *name, List *lines)
 {
 	StringInfoData value;
 	ListCell *cell;
 
 	initStringInfo(&value);
-	foreach (cell, headers)
+	foreach (cell, lines)
 	{
-		IdemHeader *header = lfirst(cell);
-
 		CHECK_FOR_INTERRUPTS();
-		if (header->value && strcmp(header->name, name) == 0)
-			append_normalized(&value, header);
+		append_normalized(&value, name, lfirst(cell));
 	}
-	idem_digest_add_framed(idem_utf8(name));
+	idem_digest_add_framed(idem_utf8(label));
 	idem_digest_add_framed(idem_utf8(value.data));
+}
+
+/*
+ * A header counts under its plain name and under its name in a CGI environment.
+ * The two are digested apart, so that a client who sends a header named
+ * HTTP_X_TENANT cannot get the key of a request whose X-Tenant has that value.
+ */
+static void
+digest_header(List *headers, const char *name)
+{
+	const char *cgi_name = idem_header_cgi_name(name);
+	List *cgi_lines = idem_header_values(headers, cgi_name);
+
+	digest_lines(name, name, idem_header_values(headers, name));
+	if (cgi_lines != NIL)
+		digest_lines(cgi_name, name, cgi_lines);
 }
 
 Datum
@@ -185,7 +191,7 @@ idem_cache_key(PG_FUNCTION_ARGS)
 
 	/* Taking NULL for "none" would give every user the same key. */
 	(void) idem_arg_required(fcinfo, 1, JSONBOID, "headers");
-	headers = idem_headers_parse(idem_arg_jsonb(fcinfo, 1, "headers"));
+	headers = idem_headers_parse_request(idem_arg_jsonb(fcinfo, 1, "headers"));
 	vary = arg_vary(fcinfo, 2);
 	if (varies_on(vary, "*"))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),

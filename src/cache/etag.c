@@ -87,6 +87,24 @@ idem_arg_etag(FunctionCallInfo fcinfo, int n)
 	return etag;
 }
 
+/*
+ * Is the client's tag ours, weak or not?  A web server that compresses a response
+ * may append the content coding to its tag, as Apache does, and the
+ * client then sends "abc-gzip" for our "abc".
+ */
+static bool
+is_same_tag(const EntityTag *theirs, const EntityTag *ours)
+{
+	static const char *const suffixes[] = {"", "-gzip", "-br", "-zstd", "-deflate"};
+
+	for (int i = 0; i < (int) lengthof(suffixes); i++)
+		if (theirs->length == ours->length + strlen(suffixes[i]) &&
+			memcmp(theirs->opaque, ours->opaque, ours->length) == 0 &&
+			memcmp(theirs->opaque + ours->length, suffixes[i], strlen(suffixes[i])) == 0)
+			return true;
+	return false;
+}
+
 /* Compare a client's "*" or list of tags with the current tag, if the resource has one. */
 static Match
 match_header(const char *header, const char *etag, bool strong)
@@ -114,7 +132,7 @@ match_header(const char *header, const char *etag, bool strong)
 			return MALFORMED;
 
 		if (current.opaque && !(strong && (tag.weak || current.weak)) &&
-			tag.length == current.length && memcmp(tag.opaque, current.opaque, tag.length) == 0)
+			is_same_tag(&tag, &current))
 			match = MATCH;
 	}
 	return match;
@@ -124,12 +142,17 @@ match_header(const char *header, const char *etag, bool strong)
 static int
 evaluate(const char *method, const char *etag, const char *if_none_match, const char *if_match)
 {
-	bool reads = pg_strcasecmp(method, "GET") == 0 || pg_strcasecmp(method, "HEAD") == 0;
+	bool reads = pg_strcasecmp(method, "GET") == 0 || pg_strcasecmp(method, "HEAD") == 0 ||
+				 pg_strcasecmp(method, "QUERY") == 0;
 	Match none_match = if_none_match ? match_header(if_none_match, etag, false) : NO_MATCH;
 
 	/* These select no representation, so section 13.2.1 has their conditions ignored. */
 	if (pg_strcasecmp(method, "OPTIONS") == 0 || pg_strcasecmp(method, "TRACE") == 0 ||
 		pg_strcasecmp(method, "CONNECT") == 0)
+		return GO_ON;
+
+	/* It has them ignored too where the answer is 404 anyway.  Other methods may create. */
+	if (etag == NULL && (reads || pg_strcasecmp(method, "DELETE") == 0))
 		return GO_ON;
 
 	if (if_match && match_header(if_match, etag, true) != MATCH)

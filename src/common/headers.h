@@ -1,6 +1,6 @@
 /*
  * headers.h
- *	  HTTP headers, which SQL sees as a JSON object of name to string or strings.
+ *	  Reading HTTP headers from JSON, and writing them as JSON.
  */
 #ifndef IDEM_HEADERS_H
 #define IDEM_HEADERS_H
@@ -21,7 +21,10 @@ typedef struct IdemHeader
 	bool in_array;     /* written as an array, even if it is the only value */
 } IdemHeader;
 
-extern List *idem_headers_parse(Jsonb *object);
+extern List *idem_headers_parse(Jsonb *json);
+extern List *idem_headers_parse_request(Jsonb *json);
+extern List *idem_header_values(List *headers, const char *name);
+extern const char *idem_header_cgi_name(const char *name);
 extern List *idem_headers_add(List *headers, const char *name, const char *value);
 extern Jsonb *idem_headers_build(List *headers);
 extern Jsonb *idem_headers_storable(Jsonb *object);

@@ -16,6 +16,8 @@ title_of(int status)
 	{
 		case 400:
 			return "Bad Request";
+		case 401:
+			return "Unauthorized";
 		case 404:
 			return "Not Found";
 		case 409:
@@ -30,31 +32,34 @@ title_of(int status)
 }
 
 IdemResponse
-idem_problem(int status, const char *detail, List *headers)
+idem_problem(int status, const char *detail, const char *url, List *headers)
 {
+	headers = idem_headers_add(headers, "content-type", "application/problem+json");
+	if (url)
+		headers = idem_headers_add(headers, "link", psprintf("<%s>; rel=\"describedby\"", url));
+
 	return (IdemResponse){
 		.status = status,
-		.headers = idem_headers_build(
-			idem_headers_add(headers, "content-type", "application/problem+json")),
+		.headers = idem_headers_build(headers),
 		.body.text = cstring_to_text(psprintf(
-			"{\"type\": \"about:blank\", \"title\": \"%s\", \"status\": %d, \"detail\": %s}",
-			title_of(status), status, idem_quote(detail))),
+			"{\"type\": %s, \"title\": \"%s\", \"status\": %d, \"detail\": %s}",
+			idem_quote(url ? url : "about:blank"), title_of(status), status, idem_quote(detail))),
 	};
 }
 
 IdemResult
-idem_invalid(const char *detail)
+idem_invalid(int status, const char *detail, const char *url)
 {
-	IdemResult result = idem_result(IDEM_INVALID, NULL, 400);
+	IdemResult result = idem_result(IDEM_INVALID, NULL, status);
 
-	result.response = idem_problem(400, detail, NIL);
+	result.response = idem_problem(status, detail, url, NIL);
 	return result;
 }
 
 void
-idem_explain_in_progress(IdemResult *result, const char *detail)
+idem_explain_in_progress(IdemResult *result, const char *detail, const char *url)
 {
 	List *headers = idem_headers_add(NIL, "retry-after", psprintf("%d", result->retry_after));
 
-	result->response = idem_problem(result->response.status, detail, headers);
+	result->response = idem_problem(result->response.status, detail, url, headers);
 }

@@ -9,10 +9,13 @@
 
 #include "common/result.h"
 
-/* The headers are those to send beside the content type. */
-extern IdemResponse idem_problem(int status, const char *detail, List *headers);
+/*
+ * The url is that of a page that explains the problem, or NULL.  The headers
+ * are those to send beside the content type and the link.
+ */
+extern IdemResponse idem_problem(int status, const char *detail, const char *url, List *headers);
 
-extern IdemResult idem_invalid(const char *detail);
-extern void idem_explain_in_progress(IdemResult *result, const char *detail);
+extern IdemResult idem_invalid(int status, const char *detail, const char *url);
+extern void idem_explain_in_progress(IdemResult *result, const char *detail, const char *url);
 
 #endif

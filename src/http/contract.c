@@ -43,7 +43,8 @@ static bool
 is_safe(const char *method)
 {
 	return strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0 ||
-		   strcmp(method, "OPTIONS") == 0 || strcmp(method, "TRACE") == 0;
+		   strcmp(method, "QUERY") == 0 || strcmp(method, "OPTIONS") == 0 ||
+		   strcmp(method, "TRACE") == 0;
 }
 
 static Jsonb *
@@ -67,10 +68,11 @@ reserve(const IdemRequest *request)
 		result.response.headers = mark_replayed(result.response.headers);
 	else if (result.outcome == IDEM_MISMATCH)
 		result.response = idem_problem(
-			422, "This Idempotency-Key was used for another request. Send a new key.", NIL);
+			422, "This Idempotency-Key was used for another request. Send a new key.", NULL, NIL);
 	else if (result.outcome == IDEM_IN_PROGRESS)
 		idem_explain_in_progress(
-			&result, "A request with this Idempotency-Key is in progress. Retry it unchanged.");
+			&result, "A request with this Idempotency-Key is in progress. Retry it unchanged.",
+			NULL);
 	return result;
 }
 
@@ -95,9 +97,9 @@ idem_http_reserve(PG_FUNCTION_ARGS)
 	if (unkeyed)
 		result = idem_result(IDEM_UNKEYED, NULL, IDEM_NO_STATUS);
 	else if (header == NULL)
-		result = idem_invalid("This request needs an Idempotency-Key header.");
+		result = idem_invalid(400, "This request needs an Idempotency-Key header.", NULL);
 	else if ((problem = idem_key_header_parse(header, key)) != NULL)
-		result = idem_invalid(problem);
+		result = idem_invalid(400, problem, NULL);
 	else
 	{
 		request.operation = psprintf("%s %s", method, target);

@@ -185,6 +185,17 @@ announcement(const Version *version)
 	return headers;
 }
 
+/*
+ * A cache may keep a 404 or a 410 unless it is told not to (RFC 9110, section
+ * 15.1), and would go on sending it after the version is defined or reopened.
+ */
+static IdemResponse
+uncacheable_problem(int status, const char *detail, List *headers)
+{
+	return idem_problem(status, detail, NULL,
+						idem_headers_add(headers, "cache-control", "no-store"));
+}
+
 static IdemResult
 answer(const char *name, const Version *version, TimestampTz now)
 {
@@ -195,7 +206,7 @@ answer(const char *name, const Version *version, TimestampTz now)
 	{
 		result = idem_result(IDEM_GONE, name, 410);
 		result.response =
-			idem_problem(410, "This version of the API has been turned off.", headers);
+			uncacheable_problem(410, "This version of the API has been turned off.", headers);
 		return result;
 	}
 	result = idem_result(now >= version->deprecated_at ? IDEM_DEPRECATED : IDEM_CURRENT, name,
@@ -231,7 +242,7 @@ idem_api_use(PG_FUNCTION_ARGS)
 	else
 	{
 		result = idem_result(IDEM_UNKNOWN, NULL, 404);
-		result.response = idem_problem(404, "The API has no such version.", NIL);
+		result.response = uncacheable_problem(404, "The API has no such version.", NIL);
 	}
 	return idem_return_result(fcinfo, &result);
 }

@@ -19,18 +19,18 @@ find_lines(const IdemDelivery *delivery, const char *name, List **lines)
 	ListCell *cell;
 
 	*lines = NIL;
-	foreach (cell, delivery->headers)
+	if (name == NULL)
+		return NULL;
+	foreach (cell, idem_header_values(delivery->headers,
+									  delivery->cgi_names ? idem_header_cgi_name(name) : name))
 	{
-		IdemHeader *header = lfirst(cell);
 		IdemBytes line;
 
-		if (name == NULL || header->value == NULL || strcmp(header->name, name) != 0)
-			continue;
-		total += strlen(header->value);
+		total += strlen(lfirst(cell));
 		if (total > MAX_LENGTH)
 			return psprintf("The %s header is longer than %d bytes.", name, MAX_LENGTH);
 
-		line = idem_trim(header->value, IDEM_BLANKS);
+		line = idem_trim(lfirst(cell), IDEM_BLANKS);
 		if (line.length > 0)
 			*lines = lappend(*lines, pnstrdup(line.data, line.length));
 	}
@@ -52,18 +52,34 @@ find_value(const IdemDelivery *delivery, const char *name, const char **value)
 	return problem;
 }
 
+/* Find the signature header, and thereby which of the provider's sets of names is in use. */
+static const char *
+find_signature_lines(IdemDelivery *delivery, List **lines)
+{
+	const IdemProvider *provider = delivery->provider;
+	const char *problem = NULL;
+
+	for (int i = 0; i < (int) lengthof(provider->headers) && *lines == NIL && !problem; i++)
+	{
+		delivery->names = &provider->headers[i];
+		problem = find_lines(delivery, delivery->names->signature, lines);
+	}
+	return problem;
+}
+
 static const char *
 read_signatures(IdemDelivery *delivery)
 {
 	const IdemProvider *provider = delivery->provider;
-	const char *problem = NULL;
 	List *lines = NIL;
+	const char *problem = find_signature_lines(delivery, &lines);
 	ListCell *cell;
 
-	for (int i = 0; i < (int) lengthof(provider->headers) && lines == NIL && !problem; i++)
+	/* The other headers are read as the signature is spelled, so the two spellings never mix. */
+	if (lines == NIL && !problem)
 	{
-		delivery->names = &provider->headers[i];
-		problem = find_lines(delivery, delivery->names->signature, &lines);
+		delivery->cgi_names = true;
+		problem = find_signature_lines(delivery, &lines);
 	}
 	if (lines == NIL && !problem)
 		return psprintf("The %s header is missing.", provider->headers[0].signature);

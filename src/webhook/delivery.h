@@ -10,6 +10,7 @@
 
 #include "nodes/pg_list.h"
 
+#include "webhook/secrets.h"
 #include "webhook/signatures.h"
 
 typedef struct IdemDelivery
@@ -21,18 +22,12 @@ typedef struct IdemDelivery
 
 	/* Set by idem_delivery_read().  Those that are absent are NULL. */
 	const IdemHeaderNames *names;
+	bool cgi_names; /* the names are spelled as in a CGI environment */
 	IdemSignatures signatures;
 	const char *timestamp;
 	const char *id;
 	const char *query_id;
 } IdemDelivery;
-
-/* The keys for HMAC. */
-typedef struct IdemSecrets
-{
-	IdemBytes *keys;
-	int count;
-} IdemSecrets;
 
 /* delivery.c */
 extern const char *idem_delivery_read(IdemDelivery *delivery);

@@ -31,7 +31,7 @@ read_id(const JsonLexContext *lexer, StringInfo buffer, const char **id)
 	const char *string = string_value(lexer, buffer);
 
 	if (string)
-		*id = pstrdup(pg_any_to_server(string, (int) strlen(string), PG_UTF8));
+		*id = pstrdup(string);
 	else if (lexer->token_type == JSON_TOKEN_NUMBER)
 		*id = pnstrdup(lexer->token_start, lexer->token_terminator - lexer->token_start);
 	else if (lexer->token_type != JSON_TOKEN_NULL)
@@ -82,9 +82,12 @@ find_member(JsonLexContext *lexer, const char *name, const char **id)
 	return problem;
 }
 
-/* A body that is no JSON object, such as the form of a Slack command, has no id. */
+/*
+ * Set *value to a member's text in UTF-8, if the body has that member.  A body
+ * that is no JSON object, such as the form of a Slack command, has none.
+ */
 static const char *
-id_in_body(IdemBytes body, const char *name, const char **id)
+find_in_body(IdemBytes body, const char *name, const char **value)
 {
 	IdemBytes json = idem_without_byte_order_mark(body);
 	int valid = pg_encoding_verifymbstr(PG_UTF8, json.data, json.length);
@@ -92,7 +95,7 @@ id_in_body(IdemBytes body, const char *name, const char **id)
 
 	if (json_lex(lexer) != JSON_SUCCESS || lexer->token_type != JSON_TOKEN_OBJECT_START)
 		return NULL;
-	return find_member(lexer, name, id);
+	return find_member(lexer, name, value);
 }
 
 /* One resource has many events, so its id needs the body beside it.  This is a stored format. */
@@ -105,6 +108,27 @@ id_of_resource(const char *resource, IdemBytes body)
 	return psprintf("%s:%s", asc_tolower(resource, strlen(resource)), digest);
 }
 
+/*
+ * Is the body's id that of the resource, rather than of the event?  Mercado Pago
+ * sends a merchant order's own id both when the order is opened and when it is
+ * paid.  Taken for an event id, it would make the payment a duplicate.
+ */
+static bool
+names_resource(const IdemDelivery *delivery, const char *id)
+{
+	const char *resource_type = delivery->provider->resource_type;
+	const char *type = NULL;
+
+	if (delivery->query_id && pg_strcasecmp(id, delivery->query_id) == 0)
+		return true;
+	if (resource_type == NULL)
+		return false;
+
+	/* A "type" that cannot be read is no reason to refuse the event. */
+	(void) find_in_body(delivery->body, "type", &type);
+	return type && strcmp(type, resource_type) == 0;
+}
+
 const char *
 idem_delivery_event_id(const IdemDelivery *delivery, const char **id)
 {
@@ -114,10 +138,15 @@ idem_delivery_event_id(const IdemDelivery *delivery, const char **id)
 	*id = member ? NULL : delivery->id;
 	if (member == NULL && *id == NULL)
 		return psprintf("The %s header is missing.", delivery->names->id);
-	if (member && (problem = id_in_body(delivery->body, member, id)) != NULL)
+	if (member && (problem = find_in_body(delivery->body, member, id)) != NULL)
 		return problem;
+	if (member && *id)
+		*id = pg_any_to_server(*id, (int) strlen(*id), PG_UTF8);
+
 	if (*id == NULL && delivery->query_id)
 		*id = id_of_resource(delivery->query_id, delivery->body);
+	else if (*id && **id != '\0' && names_resource(delivery, *id))
+		*id = id_of_resource(*id, delivery->body);
 
 	if (*id && (**id == '\0' || strlen(*id) > IDEM_MAX_NAME))
 		return psprintf("The event id must be 1 to %d bytes long.", IDEM_MAX_NAME);

@@ -44,6 +44,7 @@ static const IdemProvider providers[] = {
 					{"shopify-hmac-sha256", NULL, "shopify-webhook-id"}},
 		.signed_bytes = {{"", IDEM_PART_BODY, ""}},
 		.base64_signature = true,
+		.expects_401 = true,
 	},
 	{
 		.name = "slack",
@@ -52,6 +53,7 @@ static const IdemProvider providers[] = {
 		.signed_bytes = {{"v0:", IDEM_PART_TIMESTAMP, ":"}, {"", IDEM_PART_BODY, ""}},
 		.tolerance = FIVE_MINUTES,
 		.id_member = "event_id",
+		.probe_field = "ssl_check=1",
 	},
 	{
 		.name = "mercadopago",
@@ -63,6 +65,7 @@ static const IdemProvider providers[] = {
 		.milliseconds = true,
 		.id_member = "id",
 		.id_parameter = "data.id",
+		.resource_type = "topic_merchant_order_wh",
 	},
 };
 

@@ -53,6 +53,9 @@ typedef struct IdemProvider
 	int tolerance;         /* in seconds; 0 for none */
 	const char *id_member; /* of the body */
 	const char *id_parameter;
+	const char *resource_type; /* a body of this "type" has its resource's id in id_member */
+	const char *probe_field;   /* marks an unsigned form that only checks the endpoint */
+	bool expects_401;          /* for a bad signature, rather than 400 */
 } IdemProvider;
 
 /* Raises an error if there is none of that name, in any letter case. */

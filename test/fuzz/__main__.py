@@ -22,7 +22,7 @@ TARGETS = {
         r'["\"\\\/\b\f\n\r\t", "\u00e9é\ud83d\ude00"]', r'"\u0000"', '\ufeff{"a": 1, "a": 2}',
         "[10e999999999999999999, 0.01e-1000000000000000000]", "[" * 256 + "]" * 256,
         "{" + ",".join(f'"name{n * 37 % 70}":0' for n in range(70)) + "}"]),
-    "etag": Target([], ['"a,b"', ' , W/"a,b" ,, "é"', " * "]),
+    "etag": Target([], ['"a,b"', ' , W/"a,b" ,, "é"', " * ", '"a,b-gzip", W/"a,b-br", "a,b-v2"']),
     "key_header": Target(["http/key_header.c"], [
         " 7f3c-9a2e\r\n", r'"a\"b\\c";x; y="z";w=?1', "k" * 255, '"' + "k" * 255 + '"']),
     "signatures": Target(["webhook/signatures.c", "webhook/providers.c"], [

@@ -7,6 +7,7 @@
 #include "fuzz.h"
 
 #define OURS "\"a,b\""
+#define ECHOED "\"a,b(-gzip|-br|-zstd|-deflate)?\""
 
 #define GAP "[" IDEM_BLANKS "]*"
 #define TAG "(W/)?\"[!#-~\x80-\xff]*\""
@@ -20,9 +21,9 @@ fuzz_one(const char *bytes, int length, const char *string)
 	bool star = matches(&star_regex, GAP "\\*" GAP, string);
 	bool list = matches(&list_regex, LIST, string);
 	bool strong =
-		star || matches(&strong_regex, "(" LIST ",)?" GAP OURS GAP "(," LIST ")?", string);
+		star || matches(&strong_regex, "(" LIST ",)?" GAP ECHOED GAP "(," LIST ")?", string);
 	bool weak =
-		star || matches(&weak_regex, "(" LIST ",)?" GAP "(W/)?" OURS GAP "(," LIST ")?", string);
+		star || matches(&weak_regex, "(" LIST ",)?" GAP "(W/)?" ECHOED GAP "(," LIST ")?", string);
 
 	CHECK(evaluate("GET", OURS, string, NULL) == (weak ? NOT_MODIFIED : GO_ON));
 	CHECK(evaluate("PUT", OURS, string, NULL) == (list && !weak ? GO_ON : PRECONDITION_FAILED));
@@ -30,4 +31,6 @@ fuzz_one(const char *bytes, int length, const char *string)
 	CHECK(evaluate("PUT", OURS, NULL, string) == (strong ? GO_ON : PRECONDITION_FAILED));
 	CHECK(evaluate("PUT", "W/" OURS, NULL, string) == (star ? GO_ON : PRECONDITION_FAILED));
 	CHECK(evaluate("PUT", NULL, NULL, string) == PRECONDITION_FAILED);
+	CHECK(evaluate("GET", NULL, string, string) == GO_ON);
+	CHECK(evaluate("DELETE", NULL, string, string) == GO_ON);
 }

@@ -1,0 +1,20 @@
+/*
+ * secrets.h
+ *	  Turning the secrets that an application passes into keys for HMAC.
+ */
+#ifndef IDEM_SECRETS_H
+#define IDEM_SECRETS_H
+
+#include "common/payload.h"
+#include "webhook/providers.h"
+
+/* A signature is good if it was made with any of these keys. */
+typedef struct IdemSecrets
+{
+	IdemBytes *keys;
+	int count;
+} IdemSecrets;
+
+extern IdemSecrets idem_arg_secrets(FunctionCallInfo fcinfo, int n, const IdemProvider *provider);
+
+#endif
