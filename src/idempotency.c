@@ -24,7 +24,7 @@ _PG_init(void)
 {
 	idem_settings_init();
 	MarkGUCPrefixReserved("idempotency");
-	idem_shared_init();
+	idem_counters_init();
 	idem_keys_init();
 	idem_providers_init();
 	idem_cache_init();

@@ -140,7 +140,11 @@ def test_no_free_slot_is_said_once_and_recovered_from(start_cluster, settings):
         for _ in range(20):
             write(server, database)
         assert expired(server, database) == 10
-        assert server.log().count("no background worker slot") == 1
+        report = wait_until(lambda: (now := status(server, database)).last_error and now)
+        assert report.last_error == "no background worker slot is free"
+        assert report.oldest_expired_at is not None
+        oid = server.value("SELECT oid FROM pg_database WHERE datname = %s", database)
+        assert server.log().count(f"database {oid}: no background worker slot") == 1
         server.value("SELECT pg_terminate_backend(%s)", hog.info.backend_pid)
         hog.close()
     wait_until(lambda: write(server, database) or expired(server, database) == 0)

@@ -277,30 +277,18 @@ purge_entries(IdemPurgeBatch *batch)
 	return idem_expiry_purge(&entries, BY_EXPIRY, batch);
 }
 
-static bool
-entries_overdue(TimestampTz moment)
-{
-	return idem_expiry_overdue(&entries, BY_EXPIRY, moment);
-}
-
 static int64
 purge_invalidations(IdemPurgeBatch *batch)
 {
 	return idem_invalidations_purge(invalidation_horizon(), batch);
 }
 
-static bool
-invalidations_overdue(TimestampTz moment)
-{
-	return idem_invalidations_overdue(invalidation_horizon(), moment);
-}
-
 void
 idem_entries_init(void)
 {
 	static const IdemPurgeTask tasks[] = {
-		{"cache_entries", purge_entries, entries_overdue},
-		{"cache_invalidations", purge_invalidations, invalidations_overdue},
+		{"cache_entries", purge_entries},
+		{"cache_invalidations", purge_invalidations},
 	};
 
 	for (int i = 0; i < (int) lengthof(tasks); i++)

@@ -220,19 +220,3 @@ idem_invalidations_purge(int64 horizon, IdemPurgeBatch *batch)
 	idem_table_close(&table);
 	return deleted;
 }
-
-bool
-idem_invalidations_overdue(int64 horizon, TimestampTz moment)
-{
-	IdemTable table;
-	IdemScan scan;
-	bool found;
-
-	if (!idem_table_try_open(&table, &invalidations, AccessShareLock))
-		return false;
-	scan_between(&scan, &table, 0, horizon, GetLatestSnapshot());
-	found = idem_scan_next(&scan) && idem_field_time(idem_scan_field(&scan, CREATED_AT)) <= moment;
-	idem_scan_end(&scan);
-	idem_table_close(&table);
-	return found;
-}

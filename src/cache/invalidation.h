@@ -17,6 +17,5 @@ extern void idem_invalidate(int64 subject);
 extern bool idem_is_invalidated(IdemIds subjects, IdemIds unseen, Snapshot latest);
 
 extern int64 idem_invalidations_purge(int64 horizon, IdemPurgeBatch *batch);
-extern bool idem_invalidations_overdue(int64 horizon, TimestampTz moment);
 
 #endif

@@ -27,6 +27,10 @@
 #include "varatt.h"
 #endif
 
+#if PG_VERSION_NUM >= 170000
+#include "common/file_utils.h" /* PG_TEMP_FILE_PREFIX */
+#endif
+
 /* The server's own macro for this changed its name, and its place, in 18. */
 #define IDEM_NORETURN __attribute__((noreturn))
 

@@ -29,21 +29,11 @@ idem_after_write(void)
 		idem_after_write_hook();
 }
 
-static void
-scan_between(IdemScan *scan, IdemTable *table, int index, TimestampTz from, TimestampTz to)
-{
-	ScanKeyData keys[2];
-
-	ScanKeyInit(&keys[0], 1, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
-				TimestampTzGetDatum(from));
-	ScanKeyInit(&keys[1], 1, BTLessEqualStrategyNumber, F_TIMESTAMPTZ_LE, TimestampTzGetDatum(to));
-	idem_scan_begin(scan, table, index, keys, lengthof(keys), GetLatestSnapshot());
-}
-
 /* Delete rows whose moment in the index has come.  A table or row that is in use is skipped. */
 int64
 idem_expiry_purge(IdemTableDef *def, int index, IdemPurgeBatch *batch)
 {
+	ScanKeyData keys[2];
 	IdemTable table;
 	IdemScan scan;
 	int64 deleted = 0;
@@ -51,7 +41,11 @@ idem_expiry_purge(IdemTableDef *def, int index, IdemPurgeBatch *batch)
 	if (!idem_table_try_open(&table, def, RowExclusiveLock))
 		return 0;
 
-	scan_between(&scan, &table, index, batch->from, batch->now);
+	ScanKeyInit(&keys[0], 1, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
+				TimestampTzGetDatum(batch->from));
+	ScanKeyInit(&keys[1], 1, BTLessEqualStrategyNumber, F_TIMESTAMPTZ_LE,
+				TimestampTzGetDatum(batch->now));
+	idem_scan_begin(&scan, &table, index, keys, lengthof(keys), GetLatestSnapshot());
 	while (deleted < batch->max_rows && idem_scan_next(&scan))
 	{
 		batch->from = idem_field_time(idem_scan_field(&scan, def->indexes[index].columns[0]));
@@ -60,21 +54,4 @@ idem_expiry_purge(IdemTableDef *def, int index, IdemPurgeBatch *batch)
 	idem_scan_end(&scan);
 	idem_table_close(&table);
 	return deleted;
-}
-
-bool
-idem_expiry_overdue(IdemTableDef *def, int index, TimestampTz moment)
-{
-	IdemTable table;
-	IdemScan scan;
-	bool found;
-
-	if (!idem_table_try_open(&table, def, AccessShareLock))
-		return false;
-
-	scan_between(&scan, &table, index, DT_NOBEGIN, moment);
-	found = idem_scan_next(&scan);
-	idem_scan_end(&scan);
-	idem_table_close(&table);
-	return found;
 }

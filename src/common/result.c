@@ -7,6 +7,8 @@
 #include "common/result.h"
 #include "common/shared.h"
 
+StaticAssertDecl(IDEM_OUTCOME_COUNT <= IDEM_MAX_COUNTERS, "every outcome needs a counter");
+
 const char *const idem_outcome_names[IDEM_OUTCOME_COUNT] = {
 	[IDEM_NEW] = "new",
 	[IDEM_REPLAY] = "replay",

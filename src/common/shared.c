@@ -1,12 +1,10 @@
 /*
  * shared.c
- *	  What the server remembers about each database until it restarts.
+ *	  Counters for each database, which last until the server restarts.
  *
- * A fixed array has a slot for each database that uses the extension.  A
- * library that was not preloaded cannot ask for shared memory, but the server
- * keeps 100 kB spare for latecomers, and a short array fits in that.  Nothing
- * here is needed for a right answer, so when the array is full a slot is simply
- * taken from another database.
+ * They exist only if the library is preloaded.  Their shared memory is then
+ * allocated as the server starts, so counting cannot fail.  No answer depends
+ * on a count, so when every slot is in use one is taken from another database.
  */
 #include "postgres.h"
 
@@ -14,180 +12,139 @@
 #include "port/atomics.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
-#include "storage/spin.h"
 
 #include "common/compat.h"
 #include "common/shared.h"
 
-#define SLOT_COUNT (idem_preloaded ? 1024 : 32)
+#define SLOT_COUNT 1024
 
 typedef struct Slot
 {
 	Oid database; /* InvalidOid if the slot is free */
-	IdemPurgeState purge;
-	pg_atomic_uint64 counts[IDEM_OUTCOME_COUNT];
+	pg_atomic_uint64 counts[IDEM_MAX_COUNTERS];
 } Slot;
 
-typedef struct Shared
+/* Slots change hands under AddinShmemInitLock, and are searched without it. */
+typedef struct Counters
 {
-	slock_t mutex; /* protects the purge states; AddinShmemInitLock, the choice of slots */
 	int next_victim;
-	Slot slots[FLEXIBLE_ARRAY_MEMBER];
-} Shared;
+	Slot slots[SLOT_COUNT];
+} Counters;
 
 bool idem_preloaded = false;
 
-static Shared *shared;
+static Counters *counters;
 static void (*previous_request_hook)(void);
-
-static Size
-shared_size(void)
-{
-	return offsetof(Shared, slots) + sizeof(Slot) * SLOT_COUNT;
-}
+static shmem_startup_hook_type previous_startup_hook;
 
 static void
-request_memory(void)
+request_counters(void)
 {
 	if (previous_request_hook)
 		previous_request_hook();
-	RequestAddinShmemSpace(shared_size());
-}
-
-void
-idem_shared_init(void)
-{
-	idem_preloaded = process_shared_preload_libraries_in_progress;
-	if (idem_preloaded)
-		idem_on_shmem_request(request_memory, &previous_request_hook);
+	RequestAddinShmemSpace(sizeof(Counters));
 }
 
 static void
-attach(void)
+allocate_counters(void)
 {
 	bool found;
 
+	if (previous_startup_hook)
+		previous_startup_hook();
+
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	shared = ShmemInitStruct("idempotency", shared_size(), &found);
+	counters = ShmemInitStruct("idempotency", sizeof(Counters), &found);
 	if (!found)
 	{
-		memset(shared, 0, shared_size());
-		SpinLockInit(&shared->mutex);
+		memset(counters, 0, sizeof(Counters));
 		for (int i = 0; i < SLOT_COUNT; i++)
-			for (int outcome = 0; outcome < IDEM_OUTCOME_COUNT; outcome++)
-				pg_atomic_init_u64(&shared->slots[i].counts[outcome], 0);
+			for (int counter = 0; counter < IDEM_MAX_COUNTERS; counter++)
+				pg_atomic_init_u64(&counters->slots[i].counts[counter], 0);
 	}
 	LWLockRelease(AddinShmemInitLock);
 }
 
-/* Search without the mutex, which is too long a job for a spinlock. */
+void
+idem_counters_init(void)
+{
+	idem_preloaded = process_shared_preload_libraries_in_progress;
+	if (!idem_preloaded)
+		return;
+
+	idem_on_shmem_request(request_counters, &previous_request_hook);
+	previous_startup_hook = shmem_startup_hook;
+	shmem_startup_hook = allocate_counters;
+}
+
 static Slot *
 find_slot(Oid database)
 {
-	if (shared == NULL)
-		attach();
 	for (int i = 0; i < SLOT_COUNT; i++)
-		if (shared->slots[i].database == database)
-			return &shared->slots[i];
+		if (counters->slots[i].database == database)
+			return &counters->slots[i];
 	return NULL;
 }
 
-/* Find or make the database's slot.  The LWLock keeps two backends from making one each. */
+/* Find or make this database's slot.  The lock keeps two backends from making one each. */
 static Slot *
-claim_slot(Oid database)
+claim_slot(void)
 {
-	Slot *slot = find_slot(database);
-
-	if (slot != NULL)
-		return slot;
+	Slot *slot;
 
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	slot = find_slot(database);
+	slot = find_slot(MyDatabaseId);
 	if (slot == NULL)
 	{
 		slot = find_slot(InvalidOid);
 		if (slot == NULL)
 		{
-			slot = &shared->slots[shared->next_victim];
-			shared->next_victim = (shared->next_victim + 1) % SLOT_COUNT;
+			slot = &counters->slots[counters->next_victim];
+			counters->next_victim = (counters->next_victim + 1) % SLOT_COUNT;
 		}
-		for (int outcome = 0; outcome < IDEM_OUTCOME_COUNT; outcome++)
-			pg_atomic_write_u64(&slot->counts[outcome], 0);
-
-		SpinLockAcquire(&shared->mutex);
-		slot->purge = (IdemPurgeState){0};
-		slot->database = database;
-		SpinLockRelease(&shared->mutex);
+		for (int counter = 0; counter < IDEM_MAX_COUNTERS; counter++)
+			pg_atomic_write_u64(&slot->counts[counter], 0);
+		pg_write_barrier();
+		slot->database = MyDatabaseId;
 	}
 	LWLockRelease(AddinShmemInitLock);
 	return slot;
 }
 
 static Slot *
-my_slot(void)
+current_slot(void)
 {
 	static Slot *slot;
 
 	if (slot == NULL || slot->database != MyDatabaseId)
-		slot = claim_slot(MyDatabaseId);
+		slot = find_slot(MyDatabaseId);
+	if (slot == NULL)
+		slot = claim_slot();
 	return slot;
 }
 
 void
-idem_count(IdemOutcome outcome, int64 count)
+idem_count(int counter, int64 count)
 {
+	Assert(counter < IDEM_MAX_COUNTERS);
 	if (idem_preloaded)
-		pg_atomic_fetch_add_u64(&my_slot()->counts[outcome], count);
+		pg_atomic_fetch_add_u64(&current_slot()->counts[counter], count);
 }
 
 int64
-idem_counted(IdemOutcome outcome)
+idem_counted(int counter)
 {
-	return (int64) pg_atomic_read_u64(&my_slot()->counts[outcome]);
-}
-
-IdemPurgeState *
-idem_purge_state_lock(Oid database)
-{
-	Slot *slot = claim_slot(database);
-
-	SpinLockAcquire(&shared->mutex);
-	return &slot->purge;
-}
-
-void
-idem_purge_state_unlock(void)
-{
-	SpinLockRelease(&shared->mutex);
-}
-
-/* A copy of the state.  Asking does not give a database a slot. */
-IdemPurgeState
-idem_purge_state(Oid database)
-{
-	Slot *slot = find_slot(database);
-	IdemPurgeState state = {0};
-
-	if (slot != NULL)
-	{
-		SpinLockAcquire(&shared->mutex);
-		state = slot->purge;
-		SpinLockRelease(&shared->mutex);
-	}
-	return state;
+	return (int64) pg_atomic_read_u64(&current_slot()->counts[counter]);
 }
 
 /* Free the slots of databases that are not in the list of OIDs. */
 void
-idem_shared_forget_others(List *databases)
+idem_counters_keep_only(List *databases)
 {
-	if (shared == NULL)
-		attach();
-
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
 	for (int i = 0; i < SLOT_COUNT; i++)
 	{
-		Slot *slot = &shared->slots[i];
+		Slot *slot = &counters->slots[i];
 
 		if (OidIsValid(slot->database) && !list_member_oid(databases, slot->database))
 			slot->database = InvalidOid;

@@ -27,15 +27,6 @@ idem_store_open(IdemStore *store, LOCKMODE lockmode)
 	choose(store);
 }
 
-static bool
-try_open(IdemStore *store)
-{
-	if (!idem_table_try_open(&store->table, &idem_keys_table, AccessShareLock))
-		return false;
-	choose(store);
-	return true;
-}
-
 void
 idem_store_close(IdemStore *store)
 {
@@ -48,24 +39,12 @@ purge(IdemPurgeBatch *batch)
 	IdemStore store;
 	int64 deleted;
 
-	if (!try_open(&store))
+	if (!idem_table_try_open(&store.table, &idem_keys_table, AccessShareLock))
 		return 0;
+	choose(&store);
 	deleted = store.ops->purge(&store, batch);
 	idem_store_close(&store);
 	return deleted;
 }
 
-static bool
-overdue(TimestampTz moment)
-{
-	IdemStore store;
-	bool found;
-
-	if (!try_open(&store))
-		return false;
-	found = store.ops->overdue(&store, moment);
-	idem_store_close(&store);
-	return found;
-}
-
-const IdemPurgeTask idem_store_purge_task = {"keys", purge, overdue};
+const IdemPurgeTask idem_store_purge_task = {"keys", purge};

@@ -63,7 +63,6 @@ typedef struct IdemStoreOps
 
 	/* As in IdemPurgeTask. */
 	int64 (*purge)(IdemStore *store, IdemPurgeBatch *batch);
-	bool (*overdue)(IdemStore *store, TimestampTz moment);
 } IdemStoreOps;
 
 struct IdemStore

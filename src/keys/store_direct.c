@@ -224,12 +224,6 @@ direct_purge(IdemStore *store, IdemPurgeBatch *batch)
 	return idem_expiry_purge(&idem_keys_table, INDEX_EXPIRY, batch);
 }
 
-static bool
-direct_overdue(IdemStore *store, TimestampTz moment)
-{
-	return idem_expiry_overdue(&idem_keys_table, INDEX_EXPIRY, moment);
-}
-
 const IdemStoreOps idem_direct_store = {
 	.find = direct_find,
 	.insert = direct_insert,
@@ -238,5 +232,4 @@ const IdemStoreOps idem_direct_store = {
 	.list = direct_list,
 	.summarize = direct_summarize,
 	.purge = direct_purge,
-	.overdue = direct_overdue,
 };

@@ -242,13 +242,6 @@ sql_purge(IdemStore *store, IdemPurgeBatch *batch)
 	return DatumGetInt64(deleted[0].value);
 }
 
-/* Finding out would involve every shard in a client's transaction. */
-static bool
-sql_overdue(IdemStore *store, TimestampTz moment)
-{
-	return true;
-}
-
 const IdemStoreOps idem_sql_store = {
 	.find = sql_find,
 	.insert = sql_insert,
@@ -257,5 +250,4 @@ const IdemStoreOps idem_sql_store = {
 	.list = sql_list,
 	.summarize = sql_summarize,
 	.purge = sql_purge,
-	.overdue = sql_overdue,
 };

@@ -15,6 +15,7 @@
 #include "common/shared.h"
 #include "keys/store.h"
 #include "purge/purge.h"
+#include "purge/state.h"
 
 PG_FUNCTION_INFO_V1(idem_purge);
 PG_FUNCTION_INFO_V1(idem_status);
@@ -25,6 +26,7 @@ idem_purge(PG_FUNCTION_ARGS)
 {
 	int64 max_rows = idem_purge_batch_size;
 	int64 deleted = 0;
+	IdemPurgeState state;
 	Datum given;
 	ListCell *cell;
 
@@ -45,7 +47,9 @@ idem_purge(PG_FUNCTION_ARGS)
 	}
 
 	idem_count(IDEM_PURGED, deleted);
-	idem_purge_report(NULL);
+	state = idem_purge_state_read(MyDatabaseId);
+	idem_purge_state_set_result(&state, NULL);
+	(void) idem_purge_state_write(MyDatabaseId, &state);
 	return idem_return(fcinfo, idem_field(INT8OID, Int64GetDatum(deleted)));
 }
 
@@ -92,7 +96,7 @@ count_if_lapsed(IdemStore *store, const IdemRow *row, void *count)
 static Datum
 return_status(FunctionCallInfo fcinfo, IdemSummary summary, int64 abandoned, int64 bytes)
 {
-	IdemPurgeState state = idem_purge_state(MyDatabaseId);
+	IdemPurgeState state = idem_purge_state_read(MyDatabaseId);
 	IdemField fields[] = {
 		idem_field(BOOLOID, BoolGetDatum(idem_preloaded)),
 		idem_field(INT8OID, Int64GetDatum(summary.keys)),

@@ -23,11 +23,9 @@
 #include "common/settings.h"
 #include "common/shared.h"
 #include "purge/purge.h"
+#include "purge/state.h"
 
 #define RESTART_SECONDS 5
-
-/* The least time between two warnings that no worker slot is free. */
-#define WARNING_INTERVAL (10 * USECS_PER_MINUTE)
 
 /* OIDs of the databases that are waiting for a worker, in TopMemoryContext. */
 static List *queue = NIL;
@@ -89,7 +87,7 @@ enqueue_all(void)
 	ListCell *cell;
 
 	StartTransactionCommand();
-	idem_shared_forget_others(list_databases(true));
+	idem_counters_keep_only(list_databases(true));
 	foreach (cell, list_databases(false))
 		enqueue(lfirst_oid(cell));
 	CommitTransactionCommand();
@@ -109,40 +107,24 @@ can_enter(Oid database)
 }
 
 static void
-warn_no_slot(void)
-{
-	static TimestampTz next_warning;
-	TimestampTz now = GetCurrentTimestamp();
-
-	if (now < next_warning)
-		return;
-	next_warning = now + WARNING_INTERVAL;
-	ereport(WARNING, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-			errmsg("idempotency cannot purge expired keys: no background worker slot is free"),
-			errhint("Raise max_worker_processes."));
-}
-
-static void
 give_turn(Oid database)
 {
 	BackgroundWorkerHandle *handle;
+	IdemPurgeState state;
 
-	if (!can_enter(database))
+	if (!can_enter(database) || !idem_worker_start(database, &handle))
 		return;
-	if (!idem_worker_start(database, &handle))
-	{
-		warn_no_slot();
-		return;
-	}
 	if (WaitForBackgroundWorkerShutdown(handle) == BGWH_POSTMASTER_DIED)
 		proc_exit(1);
 	pfree(handle);
 
-	if (idem_purge_state(database).unfinished)
+	/* Clear the mark, or a worker that leaves without a word would be started again at once. */
+	state = idem_purge_state_read(database);
+	if (state.unfinished)
 	{
-		idem_purge_state_lock(database)->unfinished = false;
-		idem_purge_state_unlock();
-		enqueue(database);
+		state.unfinished = false;
+		if (idem_purge_state_write(database, &state))
+			enqueue(database);
 	}
 }
 

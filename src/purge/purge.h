@@ -16,12 +16,11 @@ extern void idem_purge_init(void);
 extern PGDLLEXPORT void idem_launcher_main(Datum unused);
 
 /* worker.c */
-extern PGDLLEXPORT void idem_worker_main(Datum database);
+extern PGDLLEXPORT void idem_worker_main(Datum argument);
 extern BackgroundWorker idem_describe_worker(const char *type, const char *function);
 extern bool idem_worker_start(Oid database, BackgroundWorkerHandle **handle);
 extern bool idem_database_is_wanted(Oid database);
 extern void idem_reload_settings(void);
-extern void idem_purge_report(const char *error);
 
 /* demand.c */
 extern void idem_purge_on_demand(void);

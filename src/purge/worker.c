@@ -20,13 +20,17 @@
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
+#include "common/outcome.h"
 #include "common/settings.h"
 #include "common/shared.h"
 #include "keys/lock.h"
 #include "purge/purge.h"
+#include "purge/state.h"
 
 /* How long the launcher's worker may keep other databases waiting. */
 #define TURN (2 * USECS_PER_SEC)
+
+#define NO_SLOT "no background worker slot is free"
 
 /* One task's progress. */
 typedef struct Job
@@ -54,15 +58,34 @@ idem_describe_worker(const char *type, const char *function)
 	return worker;
 }
 
-/* Return false if no slot is free.  A caller that asks for a handle can wait for the worker. */
+/*
+ * Start a worker for a database.  A caller that asks for a handle can wait for it.
+ *
+ * If no slot is free, return false and tell the operator: in idem_status(), and
+ * in the log, once until a purge of that database succeeds.  It is no business
+ * of the client in whose call this may be running.
+ */
 bool
 idem_worker_start(Oid database, BackgroundWorkerHandle **handle)
 {
 	BackgroundWorker worker = idem_describe_worker("idempotency purge", "idem_worker_main");
+	IdemPurgeState state;
 
 	worker.bgw_main_arg = ObjectIdGetDatum(database);
 	worker.bgw_notify_pid = handle ? MyProcPid : 0;
-	return RegisterDynamicBackgroundWorker(&worker, handle);
+	if (RegisterDynamicBackgroundWorker(&worker, handle))
+		return true;
+
+	state = idem_purge_state_read(database);
+	if (strcmp(state.error, NO_SLOT) != 0)
+	{
+		ereport(LOG_SERVER_ONLY, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("idempotency cannot purge database %u: " NO_SLOT, database),
+				errhint("Raise max_worker_processes."), errhidestmt(true));
+		idem_purge_state_set_result(&state, NO_SLOT);
+		(void) idem_purge_state_write(database, &state);
+	}
+	return false;
 }
 
 /* Is it being dropped, renamed, moved or cloned?  Those hold a lock that a new connection needs. */
@@ -89,25 +112,7 @@ idem_reload_settings(void)
 	}
 }
 
-/* Record for idem_status() that a purge of this database failed or, given NULL, that it did not. */
-void
-idem_purge_report(const char *error)
-{
-	TimestampTz now = GetCurrentTimestamp();
-	char message[IDEM_PURGE_ERROR_SIZE] = "";
-	IdemPurgeState *state;
-
-	if (error)
-		strlcpy(message, error, pg_mbcliplen(error, (int) strlen(error), sizeof(message) - 1) + 1);
-
-	state = idem_purge_state_lock(MyDatabaseId);
-	memcpy(state->error, message, sizeof(message));
-	if (error == NULL)
-		state->purged_at = now;
-	idem_purge_state_unlock();
-}
-
-/* The database's owner can set defaults for its connections, but not for this one. */
+/* The database's owner can set defaults for its connections, but these outrank them. */
 static void
 override_settings(void)
 {
@@ -118,7 +123,7 @@ override_settings(void)
 		{"exit_on_error", "off"},
 		/* Losing a purge in a crash loses nothing. */
 		{"synchronous_commit", "off"},
-		/* For what a trigger or a rebuilt index might make us wait for. */
+		/* For a locked catalog, which stops even connecting, and for what a trigger does. */
 		{"lock_timeout", "1s"},
 	};
 
@@ -127,12 +132,14 @@ override_settings(void)
 	idem_disable_transaction_timeout();
 }
 
-/* Is there anything to do here, and is no other worker doing it? */
+/* Connect, and say whether the extension is there and no other worker is purging it. */
 static bool
-claim_database(void)
+enter_database(Oid database)
 {
 	LOCKTAG lock;
 	bool claimed;
+
+	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
 
 	SET_LOCKTAG_ADVISORY(lock, MyDatabaseId, 0, 0, IDEM_LOCK_CLASS_PURGE);
 	StartTransactionCommand();
@@ -172,25 +179,26 @@ run_batch(Job *job)
 	return deleted >= job->batch.max_rows;
 }
 
-/* Log an error, unless the last run logged the same, and go on to the other tables. */
+/* Note the error that is being handled, and log it unless the last run logged the same. */
 static void
-recover(void)
+note_failure(Oid database)
 {
-	IdemPurgeState last = idem_purge_state(MyDatabaseId);
-	const char *message;
+	IdemPurgeState last = idem_purge_state_read(database);
 
 	HOLD_INTERRUPTS();
 	MemoryContextSwitchTo(TopMemoryContext);
-	message = CopyErrorData()->message;
-	if (failure == NULL &&
-		strncmp(message, last.error, IDEM_PURGE_ERROR_SIZE - MAX_MULTIBYTE_CHAR_LEN) != 0)
-		EmitErrorReport();
-	failure = failure ? failure : message;
+	if (failure == NULL)
+	{
+		failure = CopyErrorData()->message;
+		if (strncmp(failure, last.error, IDEM_PURGE_ERROR_SIZE - MAX_MULTIBYTE_CHAR_LEN) != 0)
+			EmitErrorReport();
+	}
 	AbortOutOfAnyTransaction();
 	FlushErrorState();
 	RESUME_INTERRUPTS();
 }
 
+/* A table whose purge fails is given up until the next run, and the others go on. */
 static bool
 try_batch(Job *job)
 {
@@ -202,7 +210,7 @@ try_batch(Job *job)
 	}
 	PG_CATCH();
 	{
-		recover();
+		note_failure(MyDatabaseId);
 	}
 	PG_END_TRY();
 	return more;
@@ -239,20 +247,33 @@ run_jobs(void)
 }
 
 void
-idem_worker_main(Datum database)
+idem_worker_main(Datum argument)
 {
-	bool finished;
+	Oid database = DatumGetObjectId(argument);
+	volatile bool finished = true;
+	IdemPurgeState state;
 
 	pqsignal(SIGTERM, die);
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, 0);
-	override_settings();
-	if (!claim_database())
-		return;
 
-	finished = run_jobs();
-	idem_purge_report(failure);
-	idem_purge_state_lock(MyDatabaseId)->unfinished = !finished;
-	idem_purge_state_unlock();
+	/* Before connecting, or a locked catalog would hold this worker and the launcher for ever. */
+	override_settings();
+
+	PG_TRY();
+	{
+		if (!enter_database(database))
+			proc_exit(0);
+		finished = run_jobs();
+	}
+	PG_CATCH();
+	{
+		note_failure(database);
+	}
+	PG_END_TRY();
+
+	state = idem_purge_state_read(database);
+	idem_purge_state_set_result(&state, failure);
+	state.unfinished = !finished;
+	(void) idem_purge_state_write(database, &state);
 }

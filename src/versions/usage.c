@@ -214,16 +214,10 @@ purge(IdemPurgeBatch *batch)
 	return deleted;
 }
 
-static bool
-overdue(TimestampTz moment)
-{
-	return idem_expiry_overdue(&usage, BY_DAY, last_expired_day(moment));
-}
-
 void
 idem_usage_init(void)
 {
-	static const IdemPurgeTask task = {"api_usage", purge, overdue};
+	static const IdemPurgeTask task = {"api_usage", purge};
 
 	idem_purge_register(&task);
 }
