@@ -28,7 +28,7 @@ SHLIB_LINK = -lcrypto
 
 # The install script is the folders' SQL, with the two that the rest use first.
 SQL_CORE = $(sort $(wildcard src/common/*.sql src/keys/*.sql))
-SQL_PARTS = $(SQL_CORE) $(filter-out $(SQL_CORE),$(sort $(wildcard src/*/*.sql)))
+SQL_PARTS = $(SQL_CORE) $(filter-out $(SQL_CORE),$(sort $(wildcard src/*/*.sql))) src/privileges.sql
 DATA_built = $(EXTENSION)--$(EXTVERSION).sql
 DATA = $(filter-out $(DATA_built),$(wildcard $(EXTENSION)--*.sql))
 

@@ -187,11 +187,11 @@ idem_arg_lifetime(FunctionCallInfo fcinfo, int n, const char *name)
 
 /* A life for a key, which a setting gives if the caller does not. */
 IdemDuration
-idem_arg_ttl(FunctionCallInfo fcinfo, int n, double setting)
+idem_arg_ttl(FunctionCallInfo fcinfo, int n, const IdemLifetime *setting)
 {
 	IdemDuration ttl = idem_arg_lifetime(fcinfo, n, "ttl");
 
-	return ttl != IDEM_UNSET ? ttl : idem_seconds(setting);
+	return ttl != IDEM_UNSET ? ttl : idem_lifetime(setting);
 }
 
 /* For qsort() on what idem_arg_text_array() returns.  The sort can be cancelled. */

@@ -11,6 +11,7 @@
 
 #include "common/clock.h"
 #include "common/compat.h"
+#include "common/settings.h"
 
 /* The longest scope or key, in bytes. */
 #define IDEM_MAX_NAME 255
@@ -23,7 +24,7 @@ extern int idem_arg_text_array_length(FunctionCallInfo fcinfo, int n);
 extern Jsonb *idem_arg_jsonb(FunctionCallInfo fcinfo, int n, const char *name);
 extern IdemDuration idem_arg_duration(FunctionCallInfo fcinfo, int n, const char *name);
 extern IdemDuration idem_arg_lifetime(FunctionCallInfo fcinfo, int n, const char *name);
-extern IdemDuration idem_arg_ttl(FunctionCallInfo fcinfo, int n, double setting);
+extern IdemDuration idem_arg_ttl(FunctionCallInfo fcinfo, int n, const IdemLifetime *setting);
 
 /* These refuse NULL. */
 extern Datum idem_arg_required(FunctionCallInfo fcinfo, int n, Oid type, const char *name);

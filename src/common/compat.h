@@ -7,6 +7,7 @@
 
 #include "access/genam.h"
 #include "access/sysattr.h"
+#include "catalog/pg_database_d.h"
 #include "common/jsonapi.h"
 #include "executor/executor.h"
 #include "mb/pg_wchar.h"
@@ -16,7 +17,9 @@
 #include "storage/proc.h"
 #include "storage/procarray.h"
 #include "storage/sinvaladt.h"
+#include "utils/acl.h"
 #include "utils/guc.h"
+#include "utils/guc_tables.h"
 #include "utils/rel.h"
 
 #if PG_VERSION_NUM < 140000
@@ -88,18 +91,18 @@ idem_init_recheck(EPQState *recheck, EState *estate)
 #endif
 }
 
-/* A number for the current transaction that, unlike an xid, it has from the start. */
+/* A number for a process's transaction that, unlike an xid, it has from the start. */
 static inline LocalTransactionId
-idem_local_transaction(void)
+idem_local_transaction(const PGPROC *process)
 {
 #if PG_VERSION_NUM >= 170000
-	return MyProc->vxid.lxid;
+	return process->vxid.lxid;
 #else
-	return MyProc->lxid;
+	return process->lxid;
 #endif
 }
 
-/* The process that runs a virtual transaction, or NULL if it is a prepared one. */
+/* The process that began a virtual transaction, or one that has since taken its place, or NULL. */
 static inline PGPROC *
 idem_process_of(VirtualTransactionId transaction)
 {
@@ -107,6 +110,30 @@ idem_process_of(VirtualTransactionId transaction)
 	return ProcNumberGetProc(transaction.procNumber);
 #else
 	return BackendIdGetProc(transaction.backendId);
+#endif
+}
+
+static inline bool
+idem_owns_database(Oid role)
+{
+#if PG_VERSION_NUM >= 160000
+	return object_ownercheck(DatabaseRelationId, MyDatabaseId, role);
+#else
+	return pg_database_ownercheck(MyDatabaseId, role);
+#endif
+}
+
+/* The server's record of a setting or of its placeholder, or NULL. */
+static inline struct config_generic *
+idem_find_setting(const char *name)
+{
+#if PG_VERSION_NUM >= 160000
+	return find_option(name, false, true, ERROR);
+#else
+	for (int i = 0; i < GetNumConfigOptions(); i++)
+		if (pg_strcasecmp(get_guc_variables()[i]->name, name) == 0)
+			return get_guc_variables()[i];
+	return NULL;
 #endif
 }
 

@@ -35,10 +35,25 @@ static IdemTableDef grants = {
 	.indexes = {{1, {0}}},
 };
 
+/* Before PostgreSQL 16, an owner who is NOINHERIT lacks the privileges of pg_database_owner. */
 static bool
 is_owner(Oid role)
 {
-	return has_privs_of_role(role, ROLE_PG_DATABASE_OWNER);
+	return has_privs_of_role(role, ROLE_PG_DATABASE_OWNER) || idem_owns_database(role);
+}
+
+/*
+ * A parallel worker has its own list of reservations, which its leader's COMMIT
+ * does not check.  A key reserved there would be paid and never stored.
+ */
+static void
+check_access(const char *function, IdemAccess access)
+{
+	if (access == IDEM_WRITE)
+	{
+		PreventCommandIfReadOnly(function);
+		PreventCommandIfParallelMode(function);
+	}
 }
 
 /* Is it the owner, a granted role, or a member of one? */
@@ -89,8 +104,7 @@ idem_require_owner(const char *function, IdemAccess access)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for %s", function),
 				errhint("Call it as the owner of the database."));
-	if (access == IDEM_WRITE)
-		PreventCommandIfReadOnly(function);
+	check_access(function, access);
 }
 
 void
@@ -102,14 +116,13 @@ idem_require_grant(const char *function, IdemAccess access)
 			errmsg("permission denied for %s", function),
 			errhint("Have the owner of the database call idem_grant(%s).",
 					quote_literal_cstr(quote_identifier(GetUserNameFromId(GetUserId(), false)))));
-	if (access == IDEM_WRITE)
-		PreventCommandIfReadOnly(function);
+	check_access(function, access);
 }
 
 static bool
 set_sharded_grant(IdemField role, bool wanted)
 {
-	static IdemQuery query = {"SELECT " IDEM_SCHEMA ".grant_shards($1, $2)"};
+	static IdemQuery query = {"SELECT " IDEM_SCHEMA ".grant_shards($1, $2)", .as_owner = true};
 	IdemField arguments[] = {role, idem_field(BOOLOID, BoolGetDatum(wanted))};
 	IdemField changed[] = {{.type = BOOLOID}};
 

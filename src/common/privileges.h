@@ -8,7 +8,7 @@
 typedef enum IdemAccess
 {
 	IDEM_READ,
-	IDEM_WRITE /* also refused in a read-only transaction, and so on a standby */
+	IDEM_WRITE /* refused in a read-only transaction, on a standby and in a parallel plan */
 } IdemAccess;
 
 /* Each function that touches stored data starts with one of these.  It is named as "idem_x()". */

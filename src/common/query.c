@@ -2,16 +2,20 @@
  * query.c
  *	  Running SQL with kept plans, for tables that Citus has distributed.
  *
- * Queries run as the calling role.  Citus keeps one connection to a node for
+ * A request's queries run as the calling role.  Citus keeps one connection to a node for
  * each role, so under any other a key would not share a remote transaction with
  * the business rows, and every request would need a two-phase commit.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "catalog/pg_namespace.h"
+#include "miscadmin.h"
 #include "utils/guc.h"
+#include "utils/syscache.h"
 
 #include "common/query.h"
+#include "common/table.h"
 
 static void
 set_until_leaving(const char *name, const char *value)
@@ -95,6 +99,19 @@ read_row(IdemFields row)
 	}
 }
 
+static Oid
+extension_owner(void)
+{
+	HeapTuple schema = SearchSysCache1(NAMESPACENAME, CStringGetDatum(IDEM_SCHEMA));
+	Oid owner;
+
+	if (!HeapTupleIsValid(schema))
+		elog(ERROR, "cache lookup failed for schema %s", IDEM_SCHEMA);
+	owner = ((Form_pg_namespace) GETSTRUCT(schema))->nspowner;
+	ReleaseSysCache(schema);
+	return owner;
+}
+
 /* Run a statement, and return how many rows it gave or changed. */
 uint64
 idem_query(IdemQuery *query, IdemFields arguments, IdemFields first_row)
@@ -102,9 +119,17 @@ idem_query(IdemQuery *query, IdemFields arguments, IdemFields first_row)
 	int level = enter(query);
 	ParamListInfo parameters = prepare(query, arguments);
 	uint64 count;
+	Oid caller;
+	int security;
 
+	/* After an error, the rollback restores the caller. */
+	GetUserIdAndSecContext(&caller, &security);
+	if (query->as_owner)
+		SetUserIdAndSecContext(extension_owner(), security | SECURITY_LOCAL_USERID_CHANGE);
 	if (SPI_execute_plan_with_paramlist(query->plan, parameters, false, 0) < 0)
 		elog(ERROR, "could not run \"%s\"", query->sql);
+	SetUserIdAndSecContext(caller, security);
+
 	count = SPI_processed;
 	if (count > 0 && first_row.count > 0)
 		read_row(first_row);

@@ -16,9 +16,11 @@
 #include "catalog/pg_namespace_d.h"
 #include "commands/extension.h"
 #include "storage/lmgr.h"
+#include "tcop/utility.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
+#include "utils/rls.h"
 #include "utils/syscache.h"
 
 #include "common/compat.h"
@@ -188,6 +190,7 @@ verify(IdemTableDef *def, Relation relation)
 static bool
 open_table(IdemTable *table, IdemTableDef *def, LOCKMODE lockmode, bool wait)
 {
+	PreventCommandIfParallelMode("a function of extension idempotency");
 	if (!def->watched)
 		watch(def);
 
@@ -212,6 +215,16 @@ open_table(IdemTable *table, IdemTableDef *def, LOCKMODE lockmode, bool wait)
 		(IdemTable){.def = def, .relation = table_open(def->oid, NoLock), .lockmode = lockmode};
 	if (!def->verified)
 		verify(def, table->relation);
+
+	/* Policies are applied by the planner, which direct access does not go through. */
+	if (table->relation->rd_rel->relrowsecurity &&
+		check_enable_rls(def->oid, InvalidOid, true) == RLS_ENABLED)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("table %s.%s has row-level security, which the extension cannot apply",
+				   IDEM_SCHEMA, def->name),
+			errhint(
+				"Disable it. To confine a role to its own scope, give it a SECURITY DEFINER wrapper instead of idem_grant()."));
 	return true;
 }
 

@@ -78,9 +78,14 @@ BEGIN
     CREATE INDEX ON idem_store.sharded_keys (expires_at);
     COMMENT ON TABLE idem_store.sharded_keys IS 'completed keys and unfinished leases, by tenant';
 
+    PERFORM idem_store.revoke_writes('idem_store.sharded_keys');
     GRANT SELECT, INSERT, UPDATE, DELETE ON idem_store.sharded_keys TO pg_database_owner;
     PERFORM idem_store.grant_shards(role, true) FROM idem_store.grants
     WHERE role IN (SELECT oid FROM pg_roles);
+
+    -- Before PostgreSQL 16, an owner who is NOINHERIT gets nothing from pg_database_owner.
+    PERFORM idem_store.grant_shards(datdba, true) FROM pg_database
+    WHERE datname = current_database() AND NOT pg_has_role(datdba, 'pg_database_owner', 'USAGE');
 
     IF colocate_with IS NOT NULL THEN
         PERFORM create_distributed_table('idem_store.sharded_keys', 'tenant',
@@ -103,5 +108,4 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION idem_store.shard_keys(regtype, oid, regclass)
     IS 'internal: move the keys to the store that goes through SQL';
-REVOKE ALL ON FUNCTION idem_store.shard_keys(regtype, oid, regclass) FROM PUBLIC;
 

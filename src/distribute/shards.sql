@@ -63,11 +63,12 @@ COMMENT ON FUNCTION idem_store.summarize_shards(timestamptz) IS 'internal: the f
 -- On a cluster a grant is the privilege to use the sharded table, which Citus
 -- keeps the same on every node.  It accepts a GRANT only on the coordinator.
 CREATE FUNCTION idem_store.grant_shards(role regrole, wanted boolean) RETURNS boolean
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     granted boolean := EXISTS (
         SELECT FROM pg_class, aclexplode(relacl)
-        WHERE oid = to_regclass('idem_store.sharded_keys') AND grantee = role);
+        WHERE oid = to_regclass('idem_store.sharded_keys') AND grantee = role
+          AND privilege_type = 'UPDATE');
     answer record;
 BEGIN
     IF granted = wanted OR role IN ('pg_database_owner'::regrole, (
@@ -93,6 +94,4 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION idem_store.grant_shards(regrole, boolean)
     IS 'internal: idem_grant() and idem_revoke() once the keys are sharded';
-REVOKE ALL ON FUNCTION idem_store.grant_shards(regrole, boolean) FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION idem_store.grant_shards(regrole, boolean) TO pg_database_owner;
 

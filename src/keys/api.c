@@ -71,7 +71,7 @@ arg_status(FunctionCallInfo fcinfo, int n)
 void
 idem_arg_timings(FunctionCallInfo fcinfo, int n, IdemRequest *request)
 {
-	request->ttl = idem_arg_ttl(fcinfo, n, idem_ttl);
+	request->ttl = idem_arg_ttl(fcinfo, n, &idem_ttl);
 	request->wait = idem_arg_duration(fcinfo, n + 1, "wait");
 	request->lease = idem_arg_lifetime(fcinfo, n + 2, "lease");
 }
@@ -183,7 +183,7 @@ idem_once(PG_FUNCTION_ARGS)
 	idem_require_grant("idem_once()", IDEM_WRITE);
 	id.scope = idem_arg_name(fcinfo, 0, "scope");
 	keys = idem_arg_text_array(fcinfo, 1, "keys", &count);
-	ttl = idem_arg_ttl(fcinfo, 2, idem_event_ttl);
+	ttl = idem_arg_ttl(fcinfo, 2, &idem_event_ttl);
 	for (int i = 0; i < count; i++)
 		idem_check_name(strlen(keys[i]), "an element of keys");
 

@@ -103,6 +103,9 @@ idem_lock_holder(const LOCKTAG *lock, int *pid)
 	VirtualTransactionId *holders = GetLockConflicts(lock, ExclusiveLock, &count);
 	PGPROC *process = count > 0 ? idem_process_of(holders[0]) : NULL;
 
-	*pid = process ? process->pid : 0;
+	/* A prepared transaction still names the process that began it, which has moved on. */
+	*pid = process && idem_local_transaction(process) == holders[0].localTransactionId
+			   ? process->pid
+			   : 0;
 	return count > 0;
 }

@@ -122,6 +122,21 @@ leased(IdemOutcome outcome, const IdemRow *row)
 	return result;
 }
 
+/*
+ * Delete the key's expired row, if it has one.  Return false if another
+ * transaction is deleting it: until that ends, an insert would have to wait.
+ */
+static bool
+clear_expired_row(Probe *probe, IdemKey id)
+{
+	IdemStore *store = &probe->store;
+
+	if (!probe->found.exists || store->ops->delete (store, &probe->found, false))
+		return true;
+	store->ops->find(store, id, &probe->found);
+	return !probe->found.exists;
+}
+
 static IdemResult
 start(const IdemRequest *request, Probe *probe)
 {
@@ -139,7 +154,7 @@ start(const IdemRequest *request, Probe *probe)
 	}
 
 	idem_lease_grant(&row, request->lease, probe->now);
-	if (!probe->store.ops->insert(&probe->store, &row, probe->found.exists))
+	if (!clear_expired_row(probe, row.id) || !probe->store.ops->insert(&probe->store, &row, false))
 		return in_progress(request, 0);
 	return leased(IDEM_NEW, &row);
 }

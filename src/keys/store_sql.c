@@ -115,9 +115,9 @@ write_row(IdemQuery *query, const IdemStore *store, const IdemRow *row)
 	if (idem_query(query, IDEM_FIELDS(arguments), IDEM_NO_FIELDS) == 0)
 		return false;
 
-	if (transaction != idem_local_transaction())
+	if (transaction != idem_local_transaction(MyProc))
 		locks_kept = 0;
-	transaction = idem_local_transaction();
+	transaction = idem_local_transaction(MyProc);
 	if (locks_kept < idem_max_open_reservations)
 		locks_kept += idem_lock_try(&lock);
 	return true;
@@ -220,7 +220,8 @@ sql_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *context)
 static IdemSummary
 sql_summarize(IdemStore *store, TimestampTz now)
 {
-	static IdemQuery query = {"SELECT * FROM " IDEM_SCHEMA ".summarize_shards($1)"};
+	static IdemQuery query = {"SELECT * FROM " IDEM_SCHEMA ".summarize_shards($1)",
+							  .as_owner = true};
 	IdemField arguments[] = {idem_time_field(now)};
 	IdemField fields[] = {
 		{.type = INT8OID}, {.type = INT8OID}, {.type = TIMESTAMPTZOID}, {.type = INT8OID}};
@@ -233,7 +234,7 @@ sql_summarize(IdemStore *store, TimestampTz now)
 static int64
 sql_purge(IdemStore *store, IdemPurgeBatch *batch)
 {
-	static IdemQuery query = {"SELECT " IDEM_SCHEMA ".purge_shards($1, $2)"};
+	static IdemQuery query = {"SELECT " IDEM_SCHEMA ".purge_shards($1, $2)", .as_owner = true};
 	IdemField arguments[] = {idem_time_field(batch->now),
 							 idem_field(INT8OID, Int64GetDatum(batch->max_rows))};
 	IdemField deleted[] = {{.type = INT8OID}};

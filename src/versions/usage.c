@@ -199,7 +199,7 @@ idem_api_usage(PG_FUNCTION_ARGS)
 static TimestampTz
 last_expired_day(TimestampTz moment)
 {
-	return moment - idem_seconds(idem_usage_retention) - USECS_PER_DAY;
+	return moment - idem_lifetime(&idem_usage_retention) - USECS_PER_DAY;
 }
 
 static int64

@@ -125,7 +125,7 @@ idem_webhook_receive(PG_FUNCTION_ARGS)
 
 	idem_require_grant("idem_webhook_receive()", IDEM_WRITE);
 	request.id.scope = idem_arg_name(fcinfo, 0, "scope");
-	request.ttl = idem_arg_ttl(fcinfo, 7, idem_event_ttl);
+	request.ttl = idem_arg_ttl(fcinfo, 7, &idem_event_ttl);
 
 	if ((problem = verify(fcinfo, 1, &delivery)) != NULL)
 		result = refuse_unverified(&delivery, problem);

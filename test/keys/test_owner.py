@@ -56,3 +56,56 @@ def test_a_grant_and_its_end_reach_an_open_connection(cluster, roles, set_up):
             owner.execute("SELECT idem_grant('keys_app')")
             assert value(app, "SELECT idem_once('alice', ARRAY[%s])", key) == key
             owner.execute("SELECT idem_revoke('keys_app')")
+
+
+def test_an_owner_who_inherits_nothing_is_still_the_owner(cluster, roles, set_up):
+    database = roles()
+    cluster.value("ALTER ROLE keys_owner NOINHERIT")
+    cluster.value("GRANT CREATE ON SCHEMA public TO keys_owner", database=database)
+    with cluster.connect(database, "keys_owner") as owner:
+        owner.execute("CREATE EXTENSION idempotency")
+        set_up(cluster, database)
+        cluster.value("GRANT ALL ON payments, payments_id_seq TO keys_owner", database=database)
+        assert [pay(owner, "k").outcome for _ in range(2)] == ["new", "replay"]
+        assert row(owner, """SELECT idem_grant('keys_app'), keys, idem_purge(), idem_reset()
+                             FROM idem_status()""") == (True, 1, 0, 1)
+
+
+@pytest.mark.parametrize("grantee", ["keys_app", "PUBLIC"])
+def test_default_privileges_give_reading_and_no_more(cluster, roles, set_up, grantee):
+    database = roles()
+    with cluster.connect(database) as admin, cluster.connect(database, "keys_app") as app:
+        for objects in ("TABLES", "FUNCTIONS", "SCHEMAS"):
+            admin.execute(f"ALTER DEFAULT PRIVILEGES GRANT ALL ON {objects} TO {grantee}")
+        admin.execute("CREATE EXTENSION idempotency")
+        set_up(cluster, database)
+
+        assert row(app, """
+            SELECT bool_and(has_table_privilege(oid, 'SELECT')) AS reads,
+                   bool_or(has_table_privilege(
+                       oid, 'INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES, TRIGGER')) AS writes,
+                   has_schema_privilege('idem_store', 'CREATE') AS creates
+            FROM pg_class WHERE relnamespace = 'idem_store'::regnamespace AND relkind = 'r'
+            """) == (True, False, False)
+        with raises("42501"):
+            app.execute("SELECT idem_once('alice', '{k}')")
+        assert value(admin, "SELECT idem_grant('keys_app')")
+        assert value(app, "SELECT idem_once('alice', '{k}')") == "k"
+        assert value(app, "SELECT keys FROM idem_status()") == 1
+
+        assert value(admin, """
+            SELECT bool_or(has_function_privilege(role, oid, 'EXECUTE'))
+            FROM pg_proc, unnest('{keys_app, keys_owner}'::name[]) AS role
+            WHERE pronamespace = 'idem_store'::regnamespace""") is False
+
+
+def test_the_owner_sets_a_default_once_the_library_is_loaded(cluster, roles):
+    database = roles()
+    alter = f"ALTER DATABASE {database} SET idempotency.ttl = '7d'"
+    cluster.value("CREATE EXTENSION idempotency", database=database)
+    with cluster.connect(database, "keys_owner") as owner:
+        with raises("42501"):
+            owner.execute(alter)
+        owner.execute("SELECT preloaded FROM idem_status()")
+        owner.execute(alter)
+    assert cluster.value("SHOW idempotency.ttl", database=database) == "7d"

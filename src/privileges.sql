@@ -1,0 +1,54 @@
+-- This comes last in the install script, after every object that it applies to.
+
+-- ALTER DEFAULT PRIVILEGES applies to an extension's objects too.  A role that
+-- could write these tables could grant itself, one with TRIGGER could have the
+-- purge run its code, and one with CREATE could plant a table for the keys.
+-- SELECT stays, for backup roles.
+CREATE FUNCTION idem_store.revoke_writes(target regclass) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT format('REVOKE %s ON %s FROM %s CASCADE', privilege_type, target,
+                      coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+        FROM pg_class, aclexplode(relacl)
+        WHERE oid = target AND grantee <> relowner AND privilege_type <> 'SELECT'
+          -- The database's owner restores the tables that are dumped.
+          AND NOT (grantee = 'pg_database_owner'::regrole AND privilege_type = 'INSERT'
+                   AND oid IN (SELECT unnest(extconfig) FROM pg_extension))
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION idem_store.revoke_writes(regclass)
+    IS 'internal: take back what default privileges gave on a table, except SELECT';
+
+CREATE FUNCTION idem_store.revoke_excess() RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    statement text;
+BEGIN
+    -- On the sharded table, the privileges are the grants that idem_grant() has made.
+    PERFORM idem_store.revoke_writes(oid) FROM pg_class
+    WHERE relnamespace = 'idem_store'::regnamespace AND relkind = 'r' AND relname <> 'sharded_keys';
+
+    FOR statement IN
+        SELECT format('REVOKE %s FROM %s CASCADE', privilege,
+                      coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+        FROM (SELECT 'CREATE ON SCHEMA idem_store', grantee
+              FROM pg_namespace, aclexplode(nspacl)
+              WHERE nspname = 'idem_store' AND grantee <> nspowner AND privilege_type = 'CREATE'
+              UNION ALL
+              SELECT 'EXECUTE ON FUNCTION ' || oid::regprocedure, grantee
+              FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
+              WHERE pronamespace = 'idem_store'::regnamespace AND grantee <> proowner
+             ) AS excess (privilege, grantee)
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION idem_store.revoke_excess()
+    IS 'internal: leave the tables unwritable and the internal functions nobody''s';
+
+SELECT idem_store.revoke_excess();
