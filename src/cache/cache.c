@@ -19,7 +19,6 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "cache/cache.h"
 #include "cache/etag.h"
@@ -78,22 +77,19 @@ limited(TimestampTz now, IdemDuration life)
 static IdemCacheAnswer
 read_value(IdemTable *table, const IdemCacheRequest *request, bool stale_will_do)
 {
-	Snapshot latest = RegisterSnapshot(GetLatestSnapshot());
 	IdemCacheAnswer answer = {.outcome = IDEM_BUSY};
 	TimestampTz now = GetCurrentTimestamp();
 	IdemEntry entry;
 
 	/* The caller's tags count too: the filler may have run an older program. */
-	if (idem_entries_find_value(table, request->id, latest, &entry) &&
+	if (idem_entries_find_value(table, request->id, &entry) &&
 		now < (stale_will_do ? entry.expires_at : entry.fresh_until) &&
-		!idem_is_invalidated(idem_ids_union(entry.subjects, request->subjects), entry.unseen,
-							 latest))
+		!idem_is_invalidated(idem_ids_union(entry.subjects, request->subjects), entry.unseen))
 	{
 		answer.outcome = now < entry.fresh_until ? IDEM_HIT : IDEM_STALE;
 		answer.value = idem_payload_detoast(entry.value);
 		answer.etag = entry.etag ? pg_detoast_datum_packed(entry.etag) : NULL;
 	}
-	UnregisterSnapshot(latest);
 	return answer;
 }
 
@@ -203,8 +199,7 @@ end_fill(IdemTable *table, IdemCacheKey id, int64 token, IdemEntry *fill)
 static bool
 is_worth_storing(const IdemEntry *entry)
 {
-	return entry->token > undone_at &&
-		   !idem_is_invalidated(entry->subjects, entry->unseen, GetLatestSnapshot());
+	return entry->token > undone_at && !idem_is_invalidated(entry->subjects, entry->unseen);
 }
 
 /* End a fill with its value, and say whether that was stored. */

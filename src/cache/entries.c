@@ -75,12 +75,12 @@ idem_entries_open(IdemTable *table, LOCKMODE lockmode)
 
 /* The index is on the key's hash, which is far quicker to compare than two strings. */
 static void
-scan_key(IdemScan *scan, IdemTable *table, IdemCacheKey id, Snapshot snapshot)
+scan_key(IdemScan *scan, IdemTable *table, IdemCacheKey id, IdemScanRows rows)
 {
 	ScanKeyData key;
 
 	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(id.subject));
-	idem_scan_begin(scan, table, BY_SUBJECT, &key, 1, snapshot);
+	idem_scan_begin(scan, table, BY_SUBJECT, &key, 1, rows);
 }
 
 static bool
@@ -160,12 +160,12 @@ insert_entry(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
 
 /* Find the key's newest value, which may have expired or been invalidated. */
 bool
-idem_entries_find_value(IdemTable *table, IdemCacheKey id, Snapshot latest, IdemEntry *entry)
+idem_entries_find_value(IdemTable *table, IdemCacheKey id, IdemEntry *entry)
 {
 	IdemScan scan;
 	bool found = false;
 
-	scan_key(&scan, table, id, latest);
+	scan_key(&scan, table, id, IDEM_SCAN_LATEST);
 	while (next_row(&scan, id))
 	{
 		if (!is_fill(&scan) && (!found || token_of(&scan) > entry->token))
@@ -184,7 +184,7 @@ idem_entries_find_fill(IdemTable *table, IdemCacheKey id, int64 token, IdemEntry
 	IdemScan scan;
 	bool found = false;
 
-	scan_key(&scan, table, id, GetLatestSnapshot());
+	scan_key(&scan, table, id, IDEM_SCAN_LATEST);
 	while (!found && next_row(&scan, id))
 		found = is_fill(&scan) && token_of(&scan) == token;
 	if (found)
@@ -202,7 +202,7 @@ idem_entries_being_filled(IdemTable *table, IdemCacheKey id, TimestampTz now)
 	bool found = false;
 
 	InitDirtySnapshot(dirty);
-	scan_key(&scan, table, id, NULL);
+	scan_key(&scan, table, id, IDEM_SCAN_ALL_VERSIONS);
 	while (!found && next_row(&scan, id))
 		found = is_fill(&scan) && idem_field_time(idem_scan_field(&scan, EXPIRES_AT)) > now &&
 				idem_scan_visible(&scan, &dirty);
@@ -217,7 +217,7 @@ idem_entries_add(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
 	bool fill = entry->fresh_until == IDEM_NEVER;
 	IdemScan scan;
 
-	scan_key(&scan, table, id, GetLatestSnapshot());
+	scan_key(&scan, table, id, IDEM_SCAN_LATEST);
 	while (next_row(&scan, id))
 		if (is_fill(&scan) == fill && token_of(&scan) < entry->token)
 			(void) idem_table_delete(table, &scan.slot->tts_tid, false);
@@ -234,7 +234,7 @@ idem_entries_forget(const char *scope)
 	int64 deleted = 0;
 
 	idem_entries_open(&table, RowExclusiveLock);
-	idem_scan_begin(&scan, &table, BY_SUBJECT, NULL, 0, GetLatestSnapshot());
+	idem_scan_begin(&scan, &table, BY_SUBJECT, NULL, 0, IDEM_SCAN_LATEST);
 	while (idem_scan_next(&scan))
 		if (scope == NULL || column_is(&scan, SCOPE, scope))
 			deleted += idem_table_delete(&table, &scan.slot->tts_tid, true);
@@ -263,7 +263,7 @@ invalidation_horizon(void)
 		return 0;
 	horizon = idem_widen_xid(GetOldestNonRemovableTransactionId(table.relation));
 
-	idem_scan_begin(&scan, &table, BY_OLDEST_UNSEEN, NULL, 0, NULL);
+	idem_scan_begin(&scan, &table, BY_OLDEST_UNSEEN, NULL, 0, IDEM_SCAN_ALL_VERSIONS);
 	if (idem_scan_next(&scan))
 		horizon = Min(horizon, DatumGetInt64(idem_scan_field(&scan, OLDEST_UNSEEN).value));
 	idem_scan_end(&scan);

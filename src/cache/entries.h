@@ -32,8 +32,7 @@ typedef struct IdemEntry
 extern void idem_entries_init(void);
 extern void idem_entries_open(IdemTable *table, LOCKMODE lockmode);
 
-extern bool idem_entries_find_value(IdemTable *table, IdemCacheKey id, Snapshot latest,
-									IdemEntry *entry);
+extern bool idem_entries_find_value(IdemTable *table, IdemCacheKey id, IdemEntry *entry);
 extern bool idem_entries_find_fill(IdemTable *table, IdemCacheKey id, int64 token,
 								   IdemEntry *entry);
 extern bool idem_entries_being_filled(IdemTable *table, IdemCacheKey id, TimestampTz now);

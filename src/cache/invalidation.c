@@ -16,7 +16,6 @@
 #include "access/xact.h"
 #include "common/hashfn.h"
 #include "utils/fmgroids.h"
-#include "utils/snapmgr.h"
 
 #include "cache/invalidation.h"
 
@@ -90,7 +89,7 @@ idem_invalidate(int64 subject)
 	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_INT8EQ, record[SUBJECT].value);
 	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_INT8EQ, record[XID].value);
 	idem_table_open(&table, &invalidations, RowExclusiveLock);
-	idem_scan_begin(&scan, &table, BY_SUBJECT, keys, lengthof(keys), GetLatestSnapshot());
+	idem_scan_begin(&scan, &table, BY_SUBJECT, keys, lengthof(keys), IDEM_SCAN_LATEST);
 	recorded = idem_scan_next(&scan);
 	idem_scan_end(&scan);
 
@@ -145,9 +144,15 @@ has_unseen_record(IdemScan *scan, int64 subject, IdemIds unseen)
 	return false;
 }
 
-/* The snapshot must be that which saw the entry, as the purge deletes records after entries. */
+/*
+ * Has a committed transaction that is among the unseen invalidated any subject?
+ *
+ * This scan's snapshot is newer than the one that found the entry, and the entry
+ * may have been deleted in between.  The purge still keeps its records, because
+ * our statement's snapshot keeps the entry's row from vacuum.
+ */
 bool
-idem_is_invalidated(IdemIds subjects, IdemIds unseen, Snapshot latest)
+idem_is_invalidated(IdemIds subjects, IdemIds unseen)
 {
 	ScanKeyData keys[2];
 	IdemTable table;
@@ -156,7 +161,7 @@ idem_is_invalidated(IdemIds subjects, IdemIds unseen, Snapshot latest)
 
 	set_keys_from(keys, subjects.values[0], unseen.values[0]);
 	idem_table_open(&table, &invalidations, AccessShareLock);
-	idem_scan_begin(&scan, &table, BY_SUBJECT, keys, lengthof(keys), latest);
+	idem_scan_begin(&scan, &table, BY_SUBJECT, keys, lengthof(keys), IDEM_SCAN_LATEST);
 	for (int i = 0; i < subjects.count && !found; i++)
 	{
 		if (i > 0)
@@ -169,23 +174,23 @@ idem_is_invalidated(IdemIds subjects, IdemIds unseen, Snapshot latest)
 }
 
 static void
-scan_between(IdemScan *scan, IdemTable *table, int64 from, int64 before, Snapshot snapshot)
+scan_between(IdemScan *scan, IdemTable *table, int64 from, int64 before)
 {
 	ScanKeyData keys[2];
 
 	ScanKeyInit(&keys[0], 1, BTGreaterEqualStrategyNumber, F_INT8GE, Int64GetDatum(from));
 	ScanKeyInit(&keys[1], 1, BTLessStrategyNumber, F_INT8LT, Int64GetDatum(before));
-	idem_scan_begin(scan, table, BY_XID, keys, lengthof(keys), snapshot);
+	idem_scan_begin(scan, table, BY_XID, keys, lengthof(keys), IDEM_SCAN_LATEST);
 }
 
 /* Delete from *from on, and leave it at the last id reached. */
 static int64
-delete_between(IdemTable *table, int64 *from, int64 before, Snapshot snapshot, int64 max_rows)
+delete_between(IdemTable *table, int64 *from, int64 before, int64 max_rows)
 {
 	IdemScan scan;
 	int64 deleted = 0;
 
-	scan_between(&scan, table, *from, before, snapshot);
+	scan_between(&scan, table, *from, before);
 	while (deleted < max_rows && idem_scan_next(&scan))
 	{
 		*from = xid_of(&scan);
@@ -200,23 +205,20 @@ int64
 idem_invalidations_purge(int64 horizon, IdemPurgeBatch *batch)
 {
 	IdemTable table;
-	Snapshot latest;
 	int64 unassigned;
 	int64 deleted;
 
 	if (!idem_table_try_open(&table, &invalidations, RowExclusiveLock))
 		return 0;
-	latest = RegisterSnapshot(GetLatestSnapshot());
-	deleted = delete_between(&table, &batch->from, horizon, latest, batch->max_rows);
+	deleted = delete_between(&table, &batch->from, horizon, batch->max_rows);
 
 	/*
 	 * A record whose id this server has yet to assign came by logical
 	 * replication.  No snapshot sees it, so its subject could never be cached.
 	 */
 	unassigned = (int64) U64FromFullTransactionId(ReadNextFullTransactionId());
-	deleted += delete_between(&table, &unassigned, PG_INT64_MAX, latest, batch->max_rows - deleted);
+	deleted += delete_between(&table, &unassigned, PG_INT64_MAX, batch->max_rows - deleted);
 
-	UnregisterSnapshot(latest);
 	idem_table_close(&table);
 	return deleted;
 }

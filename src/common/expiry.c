@@ -45,7 +45,7 @@ idem_expiry_purge(IdemTableDef *def, int index, IdemPurgeBatch *batch)
 				TimestampTzGetDatum(batch->from));
 	ScanKeyInit(&keys[1], 1, BTLessEqualStrategyNumber, F_TIMESTAMPTZ_LE,
 				TimestampTzGetDatum(batch->now));
-	idem_scan_begin(&scan, &table, index, keys, lengthof(keys), GetLatestSnapshot());
+	idem_scan_begin(&scan, &table, index, keys, lengthof(keys), IDEM_SCAN_LATEST);
 	while (deleted < batch->max_rows && idem_scan_next(&scan))
 	{
 		batch->from = idem_field_time(idem_scan_field(&scan, def->indexes[index].columns[0]));

@@ -84,7 +84,7 @@ idem_role_is_granted(Oid role)
 		return pg_class_aclcheck(sharded, role, ACL_UPDATE) == ACLCHECK_OK;
 	}
 
-	idem_scan_begin(&scan, &table, 0, NULL, 0, GetLatestSnapshot());
+	idem_scan_begin(&scan, &table, 0, NULL, 0, IDEM_SCAN_LATEST);
 	while (!OidIsValid(last_grant) && idem_scan_next(&scan))
 	{
 		Oid granted = DatumGetObjectId(idem_scan_field(&scan, 0).value);
@@ -149,7 +149,7 @@ set_grant(Oid role, bool wanted)
 	}
 
 	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_OIDEQ, field.value);
-	idem_scan_begin(&scan, &table, 0, &key, 1, GetLatestSnapshot());
+	idem_scan_begin(&scan, &table, 0, &key, 1, IDEM_SCAN_LATEST);
 	present = idem_scan_next(&scan);
 	if (present && !wanted)
 		(void) idem_table_delete(&table, &scan.slot->tts_tid, true);

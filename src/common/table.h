@@ -76,11 +76,17 @@ extern bool idem_table_try_open(IdemTable *table, IdemTableDef *def, LOCKMODE lo
 extern void idem_table_close(IdemTable *table);
 
 /* table_scan.c */
+typedef enum IdemScanRows
+{
+	IDEM_SCAN_LATEST,      /* what has committed by the start of the scan, and our own writes */
+	IDEM_SCAN_ALL_VERSIONS /* whatever vacuum must keep: uncommitted and deleted versions too */
+} IdemScanRows;
+
 typedef struct IdemScan
 {
 	IdemTable *table;
 	TupleTableSlot *slot; /* the current row version */
-	Snapshot snapshot;
+	Snapshot snapshot;    /* NULL in a scan of all versions */
 	SnapshotData any_version;
 	Relation index;
 	IndexScanDesc index_scan;
@@ -88,7 +94,7 @@ typedef struct IdemScan
 
 extern void idem_scan_key_text(ScanKey key, AttrNumber column, const char *value);
 extern void idem_scan_begin(IdemScan *scan, IdemTable *table, int index, ScanKey keys, int nkeys,
-							Snapshot snapshot);
+							IdemScanRows rows);
 extern bool idem_scan_next(IdemScan *scan);
 extern bool idem_scan_visible(IdemScan *scan, Snapshot snapshot);
 extern IdemField idem_scan_field(IdemScan *scan, int column);

@@ -23,15 +23,22 @@ idem_scan_key_text(ScanKey key, AttrNumber column, const char *value)
 	ScanKeyInit(key, column, BTEqualStrategyNumber, F_TEXTEQ, CStringGetTextDatum(value));
 }
 
-/* Scan the rows that an MVCC snapshot sees or, if it is NULL, all versions of them. */
+/*
+ * Start a scan of an open table.
+ *
+ * The scan takes its own snapshot, so that this is always newer than the locks
+ * on the table and the index.  Waiting for a lock can mean waiting for ALTER
+ * TABLE or pg_repack to write every row again, and to a snapshot from before
+ * the wait the table would look empty.
+ */
 void
 idem_scan_begin(IdemScan *scan, IdemTable *table, int index, ScanKey keys, int nkeys,
-				Snapshot snapshot)
+				IdemScanRows rows)
 {
 	scan->table = table;
-	scan->snapshot = RegisterSnapshot(snapshot);
 	scan->slot = table_slot_create(table->relation, NULL);
 	scan->index = index_open(table->def->index_oids[index], AccessShareLock);
+	scan->snapshot = rows == IDEM_SCAN_LATEST ? RegisterSnapshot(GetLatestSnapshot()) : NULL;
 	InitNonVacuumableSnapshot(scan->any_version, GlobalVisTestFor(table->relation));
 	scan->index_scan =
 		idem_index_beginscan(table->relation, scan->index, &scan->any_version, nkeys);
@@ -50,6 +57,7 @@ idem_scan_next(IdemScan *scan)
 	return false;
 }
 
+/* Test the current version.  An MVCC snapshot from before the table's lock may see no row. */
 bool
 idem_scan_visible(IdemScan *scan, Snapshot snapshot)
 {

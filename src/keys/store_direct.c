@@ -78,7 +78,8 @@ scan_versions(IdemStore *store, IdemKey id, IdemFound *found)
 	idem_scan_key_text(&keys[0], 1, id.scope);
 	idem_scan_key_text(&keys[1], 2, id.kind);
 	idem_scan_key_text(&keys[2], 3, id.key);
-	idem_scan_begin(&scan, &store->table, INDEX_PRIMARY, keys, lengthof(keys), NULL);
+	idem_scan_begin(&scan, &store->table, INDEX_PRIMARY, keys, lengthof(keys),
+					IDEM_SCAN_ALL_VERSIONS);
 	while (idem_scan_next(&scan))
 	{
 		SnapshotData dirty;
@@ -169,7 +170,7 @@ direct_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *contex
 		idem_scan_key_text(&key, 1, filter.scope);
 
 	idem_scan_begin(&scan, &store->table, filter.only_leases ? INDEX_EXPIRY : INDEX_PRIMARY, &key,
-					filter.only_leases || filter.scope ? 1 : 0, GetLatestSnapshot());
+					filter.only_leases || filter.scope ? 1 : 0, IDEM_SCAN_LATEST);
 	while (idem_scan_next(&scan))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(memory);
@@ -190,7 +191,7 @@ direct_summarize(IdemStore *store, TimestampTz now)
 	IdemScan scan;
 	bool more;
 
-	idem_scan_begin(&scan, &store->table, INDEX_EXPIRY, NULL, 0, GetLatestSnapshot());
+	idem_scan_begin(&scan, &store->table, INDEX_EXPIRY, NULL, 0, IDEM_SCAN_LATEST);
 	while ((more = idem_scan_next(&scan)))
 	{
 		TimestampTz expires_at = idem_field_time(idem_scan_field(&scan, IDEM_COLUMN_EXPIRES_AT));

@@ -95,7 +95,7 @@ add_to_free_part(IdemTable *table, const IdemField *request)
 	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_TEXTEQ, request[VERSION].value);
 	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_TEXTEQ, request[CLIENT].value);
 	ScanKeyInit(&keys[2], 3, BTEqualStrategyNumber, F_TIMESTAMPTZ_EQ, request[DAY].value);
-	idem_scan_begin(&scan, table, BY_VERSION, keys, lengthof(keys), NULL);
+	idem_scan_begin(&scan, table, BY_VERSION, keys, lengthof(keys), IDEM_SCAN_ALL_VERSIONS);
 	for (int read = 0; !added && read < MAX_VERSIONS_READ && idem_scan_next(&scan); read++)
 	{
 		IdemField row[COLUMN_COUNT];
@@ -174,7 +174,7 @@ idem_api_usage(PG_FUNCTION_ARGS)
 
 	/* The index brings the parts of a count together. */
 	idem_table_open(&table, &usage, AccessShareLock);
-	idem_scan_begin(&scan, &table, BY_VERSION, NULL, 0, GetLatestSnapshot());
+	idem_scan_begin(&scan, &table, BY_VERSION, NULL, 0, IDEM_SCAN_LATEST);
 	for (bool more = idem_scan_next(&scan); more; MemoryContextReset(memory))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(memory);

@@ -63,7 +63,7 @@ find_version(IdemTable *table, const char *name, Version *version, ItemPointer r
 	bool found;
 
 	idem_scan_key_text(&key, 1, name);
-	idem_scan_begin(&scan, table, 0, &key, 1, GetLatestSnapshot());
+	idem_scan_begin(&scan, table, 0, &key, 1, IDEM_SCAN_LATEST);
 	found = idem_scan_next(&scan);
 	if (found)
 	{

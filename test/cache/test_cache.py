@@ -3,29 +3,10 @@
 import psycopg
 import pytest
 
+from caching import count, fill, get, invalidate, put
 from harness import Cluster, wait_until
 from harness.installation import give_to_server
 from support import in_background, raises, row, together, value, wait_until_waiting
-
-
-def get(db, key="k", wait=None):
-    return row(db, "SELECT * FROM idem_cache_get('s', %s, '{tag}', %s, '1 h')", key, wait)
-
-
-def put(db, token, key="k", ttl="1 h"):
-    return value(db, "SELECT idem_cache_put('s', %s, %s, 'value', %s)", key, token, ttl)
-
-
-def fill(db, key="k", ttl="1 h"):
-    assert put(db, get(db, key).token, key, ttl)
-
-
-def invalidate(db):
-    db.execute("SELECT idem_cache_invalidate_tag('tag')")
-
-
-def count(db, table):
-    return value(db, f"SELECT count(*) FROM idem_store.cache_{table}")
 
 
 def test_a_stampede_has_one_filler(connect, db):
