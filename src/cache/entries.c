@@ -225,7 +225,25 @@ idem_entries_add(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
 	insert_entry(table, id, entry);
 }
 
-/* Delete the committed rows of a scope or, if it is NULL, of all. */
+/* Delete the scan's current version, if it is live and no other transaction is writing it. */
+static bool
+delete_if_free(IdemScan *scan)
+{
+	SnapshotData dirty;
+
+	InitDirtySnapshot(dirty);
+	return idem_scan_visible(scan, &dirty) && !TransactionIdIsValid(dirty.xmin) &&
+		   idem_table_delete(scan->table, &scan->slot->tts_tid, false);
+}
+
+/*
+ * Delete the rows of a scope or, if it is NULL, of all, and return how many.
+ *
+ * A row that another transaction is writing cannot be deleted, so its key is
+ * invalidated, and the value is never served.  A deleted version gets the same
+ * treatment: it may be a fill whose put committed during this scan, and left
+ * its value in a part of the index that we had already read.
+ */
 int64
 idem_entries_forget(const char *scope)
 {
@@ -234,10 +252,16 @@ idem_entries_forget(const char *scope)
 	int64 deleted = 0;
 
 	idem_entries_open(&table, RowExclusiveLock);
-	idem_scan_begin(&scan, &table, BY_SUBJECT, NULL, 0, IDEM_SCAN_LATEST);
+	idem_scan_begin(&scan, &table, BY_SUBJECT, NULL, 0, IDEM_SCAN_ALL_VERSIONS);
 	while (idem_scan_next(&scan))
-		if (scope == NULL || column_is(&scan, SCOPE, scope))
-			deleted += idem_table_delete(&table, &scan.slot->tts_tid, true);
+	{
+		if (scope != NULL && !column_is(&scan, SCOPE, scope))
+			continue;
+		if (delete_if_free(&scan))
+			deleted++;
+		else
+			idem_invalidate(DatumGetInt64(idem_scan_field(&scan, SUBJECT).value));
+	}
 	idem_scan_end(&scan);
 	idem_table_close(&table);
 	return deleted;
