@@ -29,15 +29,29 @@
 /* When this backend last had writes that it may have read, and that may never commit. */
 static int64 undone_at;
 
+/* The last result of next_moment(). */
+static int64 last_moment;
+
+/* If the clock has been set back, follow it.  Otherwise no put would succeed until it caught up. */
+static void
+follow_clock_back(void)
+{
+	if (idem_is_from_future(last_moment))
+	{
+		last_moment = GetCurrentTimestamp();
+		undone_at = Min(undone_at, last_moment);
+	}
+}
+
 /* The clock, but never the same twice.  Tokens are these, so a crash does not repeat them. */
 static int64
 next_moment(void)
 {
-	static int64 last;
 	TimestampTz now = GetCurrentTimestamp();
 
-	last = Max(now, last + 1);
-	return last;
+	follow_clock_back();
+	last_moment = Max(now, last_moment + 1);
+	return last_moment;
 }
 
 static void
@@ -199,7 +213,9 @@ end_fill(IdemTable *table, IdemCacheKey id, int64 token, IdemEntry *fill)
 static bool
 is_worth_storing(const IdemEntry *entry)
 {
-	return entry->token > undone_at && !idem_is_invalidated(entry->subjects, entry->unseen);
+	follow_clock_back();
+	return entry->token > undone_at && !idem_is_from_future(entry->token) &&
+		   !idem_is_invalidated(entry->subjects, entry->unseen);
 }
 
 /* End a fill with its value, and say whether that was stored. */

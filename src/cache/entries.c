@@ -67,6 +67,19 @@ static IdemTableDef entries = {
 	.indexes[BY_OLDEST_UNSEEN] = {1, {OLDEST_UNSEEN}},
 };
 
+/*
+ * Was this token made before the clock was set back?  Its row's times then mean
+ * nothing: a value would stay fresh, and a lease would keep other fillers out,
+ * until the clock caught up.  So such a row is ignored, and is replaced like an
+ * older one.  The second of slack is for tokens that run a little ahead of a
+ * coarse clock.
+ */
+bool
+idem_is_from_future(int64 token)
+{
+	return token > GetCurrentTimestamp() + USECS_PER_SEC;
+}
+
 void
 idem_entries_open(IdemTable *table, LOCKMODE lockmode)
 {
@@ -168,7 +181,8 @@ idem_entries_find_value(IdemTable *table, IdemCacheKey id, IdemEntry *entry)
 	scan_key(&scan, table, id, IDEM_SCAN_LATEST);
 	while (next_row(&scan, id))
 	{
-		if (!is_fill(&scan) && (!found || token_of(&scan) > entry->token))
+		if (!is_fill(&scan) && !idem_is_from_future(token_of(&scan)) &&
+			(!found || token_of(&scan) > entry->token))
 		{
 			*entry = read_entry(&scan);
 			found = true;
@@ -205,7 +219,7 @@ idem_entries_being_filled(IdemTable *table, IdemCacheKey id, TimestampTz now)
 	scan_key(&scan, table, id, IDEM_SCAN_ALL_VERSIONS);
 	while (!found && next_row(&scan, id))
 		found = is_fill(&scan) && idem_field_time(idem_scan_field(&scan, EXPIRES_AT)) > now &&
-				idem_scan_visible(&scan, &dirty);
+				!idem_is_from_future(token_of(&scan)) && idem_scan_visible(&scan, &dirty);
 	idem_scan_end(&scan);
 	return found;
 }
@@ -219,7 +233,8 @@ idem_entries_add(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
 
 	scan_key(&scan, table, id, IDEM_SCAN_LATEST);
 	while (next_row(&scan, id))
-		if (is_fill(&scan) == fill && token_of(&scan) < entry->token)
+		if (is_fill(&scan) == fill &&
+			(token_of(&scan) < entry->token || idem_is_from_future(token_of(&scan))))
 			(void) idem_table_delete(table, &scan.slot->tts_tid, false);
 	idem_scan_end(&scan);
 	insert_entry(table, id, entry);

@@ -29,6 +29,8 @@ typedef struct IdemEntry
 	ItemPointerData version;
 } IdemEntry;
 
+extern bool idem_is_from_future(int64 token);
+
 extern void idem_entries_init(void);
 extern void idem_entries_open(IdemTable *table, LOCKMODE lockmode);
 
