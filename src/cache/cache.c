@@ -95,10 +95,7 @@ read_value(IdemTable *table, const IdemCacheRequest *request, bool stale_will_do
 	TimestampTz now = GetCurrentTimestamp();
 	IdemEntry entry;
 
-	/* The caller's tags count too: the filler may have run an older program. */
-	if (idem_entries_find_value(table, request->id, &entry) &&
-		now < (stale_will_do ? entry.expires_at : entry.fresh_until) &&
-		!idem_is_invalidated(idem_ids_union(entry.subjects, request->subjects), entry.unseen))
+	if (idem_entries_find_value(table, request->id, request->subjects, now, stale_will_do, &entry))
 	{
 		answer.outcome = now < entry.fresh_until ? IDEM_HIT : IDEM_STALE;
 		answer.value = idem_payload_detoast(entry.value);
@@ -118,7 +115,7 @@ start_fill(IdemTable *table, const IdemCacheRequest *request)
 		.subjects = request->subjects,
 	};
 
-	idem_entries_add(table, request->id, &fill);
+	(void) idem_entries_add(table, request->id, &fill);
 	return (IdemCacheAnswer){.outcome = IDEM_FILL, .token = fill.token};
 }
 
@@ -241,7 +238,7 @@ idem_cache_store(IdemCacheKey id, int64 token, IdemPayload value, IdemDuration t
 		entry.expires_at = limited(now, ttl + stale);
 		entry.value = value;
 		entry.etag = idem_field_pointer(idem_text_field(idem_etag_of(value, false)));
-		idem_entries_add(&table, id, &entry);
+		stored = idem_entries_add(&table, id, &entry);
 	}
 	idem_table_close(&table);
 	idem_after_write();

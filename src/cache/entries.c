@@ -6,7 +6,8 @@
  * Nothing enforces this: rows are only inserted and deleted, and a row that
  * another transaction is using is left for later.  So nobody waits, and a
  * filler that hangs with its transaction open cannot keep a key past its lease.
- * Of several values, the one with the highest token counts.
+ * Two puts that overlap can leave two values, and either may be served, since
+ * each is checked against the invalidations for itself.
  */
 #include "postgres.h"
 
@@ -110,11 +111,18 @@ column_is(IdemScan *scan, int column, const char *wanted)
 	return same;
 }
 
-/* Move to the key's next row, past those of any other key that has the same hash. */
+/*
+ * Move to the key's next row, past those of any other key that has the same hash.
+ *
+ * The scan runs backward.  An old snapshot, such as a dump's, keeps every value
+ * and fill that the key has had since.  A btree orders equal keys by their place
+ * in the table, and while vacuum can free nothing, new rows go ever further
+ * toward its end.  So a backward scan meets the live row among the first.
+ */
 static bool
 next_row(IdemScan *scan, IdemCacheKey id)
 {
-	while (idem_scan_next(scan))
+	while (idem_scan_previous(scan))
 		if (column_is(scan, SCOPE, id.scope) && column_is(scan, KEY, id.key))
 			return true;
 	return false;
@@ -171,22 +179,25 @@ insert_entry(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
 	idem_table_insert(table, fields);
 }
 
-/* Find the key's newest value, which may have expired or been invalidated. */
+/*
+ * Find a value that may be served.  The reader's subjects count beside the
+ * value's own, since the filler may have run an older program with fewer tags.
+ */
 bool
-idem_entries_find_value(IdemTable *table, IdemCacheKey id, IdemEntry *entry)
+idem_entries_find_value(IdemTable *table, IdemCacheKey id, IdemIds subjects, TimestampTz now,
+						bool stale_will_do, IdemEntry *entry)
 {
 	IdemScan scan;
 	bool found = false;
 
 	scan_key(&scan, table, id, IDEM_SCAN_LATEST);
-	while (next_row(&scan, id))
+	while (!found && next_row(&scan, id))
 	{
-		if (!is_fill(&scan) && !idem_is_from_future(token_of(&scan)) &&
-			(!found || token_of(&scan) > entry->token))
-		{
-			*entry = read_entry(&scan);
-			found = true;
-		}
+		if (is_fill(&scan) || idem_is_from_future(token_of(&scan)))
+			continue;
+		*entry = read_entry(&scan);
+		found = now < (stale_will_do ? entry->expires_at : entry->fresh_until) &&
+				!idem_is_invalidated(idem_ids_union(entry->subjects, subjects), entry->unseen);
 	}
 	idem_scan_end(&scan);
 	return found;
@@ -224,20 +235,32 @@ idem_entries_being_filled(IdemTable *table, IdemCacheKey id, TimestampTz now)
 	return found;
 }
 
-/* Insert a fill or a value in place of the older ones of its kind. */
-void
+/*
+ * Insert a fill or a value in place of the older ones of its kind.  Return false
+ * for a value that comes too late, because a fill that began after its own has
+ * already stored one.
+ */
+bool
 idem_entries_add(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
 {
 	bool fill = entry->fresh_until == IDEM_NEVER;
+	bool too_late = false;
 	IdemScan scan;
 
 	scan_key(&scan, table, id, IDEM_SCAN_LATEST);
 	while (next_row(&scan, id))
-		if (is_fill(&scan) == fill &&
-			(token_of(&scan) < entry->token || idem_is_from_future(token_of(&scan))))
+	{
+		if (is_fill(&scan) != fill)
+			continue;
+		if (token_of(&scan) < entry->token || idem_is_from_future(token_of(&scan)))
 			(void) idem_table_delete(table, &scan.slot->tts_tid, false);
+		else if (!fill)
+			too_late = true;
+	}
 	idem_scan_end(&scan);
-	insert_entry(table, id, entry);
+	if (!too_late)
+		insert_entry(table, id, entry);
+	return !too_late;
 }
 
 /* Delete the scan's current version, if it is live and no other transaction is writing it. */

@@ -34,12 +34,13 @@ extern bool idem_is_from_future(int64 token);
 extern void idem_entries_init(void);
 extern void idem_entries_open(IdemTable *table, LOCKMODE lockmode);
 
-extern bool idem_entries_find_value(IdemTable *table, IdemCacheKey id, IdemEntry *entry);
+extern bool idem_entries_find_value(IdemTable *table, IdemCacheKey id, IdemIds subjects,
+									TimestampTz now, bool stale_will_do, IdemEntry *entry);
 extern bool idem_entries_find_fill(IdemTable *table, IdemCacheKey id, int64 token,
 								   IdemEntry *entry);
 extern bool idem_entries_being_filled(IdemTable *table, IdemCacheKey id, TimestampTz now);
 
-extern void idem_entries_add(IdemTable *table, IdemCacheKey id, const IdemEntry *entry);
+extern bool idem_entries_add(IdemTable *table, IdemCacheKey id, const IdemEntry *entry);
 extern int64 idem_entries_forget(const char *scope);
 
 #endif

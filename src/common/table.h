@@ -96,6 +96,7 @@ extern void idem_scan_key_text(ScanKey key, AttrNumber column, const char *value
 extern void idem_scan_begin(IdemScan *scan, IdemTable *table, int index, ScanKey keys, int nkeys,
 							IdemScanRows rows);
 extern bool idem_scan_next(IdemScan *scan);
+extern bool idem_scan_previous(IdemScan *scan);
 extern bool idem_scan_visible(IdemScan *scan, Snapshot snapshot);
 extern IdemField idem_scan_field(IdemScan *scan, int column);
 extern void idem_scan_copy(IdemScan *scan, IdemField *fields);

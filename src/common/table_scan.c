@@ -45,16 +45,29 @@ idem_scan_begin(IdemScan *scan, IdemTable *table, int index, ScanKey keys, int n
 	index_rescan(scan->index_scan, keys, nkeys, NULL, 0);
 }
 
-bool
-idem_scan_next(IdemScan *scan)
+static bool
+scan_step(IdemScan *scan, ScanDirection direction)
 {
-	while (index_getnext_slot(scan->index_scan, ForwardScanDirection, scan->slot))
+	while (index_getnext_slot(scan->index_scan, direction, scan->slot))
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (scan->snapshot == NULL || idem_scan_visible(scan, scan->snapshot))
 			return true;
 	}
 	return false;
+}
+
+bool
+idem_scan_next(IdemScan *scan)
+{
+	return scan_step(scan, ForwardScanDirection);
+}
+
+/* Like idem_scan_next(), but from the last match to the first. */
+bool
+idem_scan_previous(IdemScan *scan)
+{
+	return scan_step(scan, BackwardScanDirection);
 }
 
 /* Test the current version.  An MVCC snapshot from before the table's lock may see no row. */
