@@ -269,3 +269,9 @@ def test_a_publication_of_all_tables(start_cluster):
         wait_until(lambda: value(db, "SELECT idem_purge()") == 0 == count(db, "invalidations"))
         db.execute("SELECT idem_api_use('v1')")
         wait_until(lambda: value(other, "SELECT sum(requests) FROM idem_api_usage()") == 3)
+
+
+def test_expanding_the_result_in_the_select_list_loses_the_token(db):
+    """The guide warns of this."""
+    got = row(db, "SELECT (idem_cache_get('s', 'k')).*")
+    assert (got.outcome, got.token) == ("fill", None)
