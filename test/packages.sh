@@ -67,6 +67,7 @@ install_packages() {
 		need_module python3-pytest-xdist xdist
 		need_program git
 		need_program pgxnclient
+		need libfaketime compgen -G '/usr/lib/*/faketime/libfaketime.so.1'
 		;;&
 	test | test-matrix)
 		need_program nodejs node
