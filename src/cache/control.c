@@ -11,6 +11,7 @@
 #include "common/args.h"
 #include "common/digest.h"
 #include "common/headers.h"
+#include "message/syntax.h"
 
 PG_FUNCTION_INFO_V1(idem_http_cache_headers);
 PG_FUNCTION_INFO_V1(idem_cache_key);
@@ -77,7 +78,7 @@ delta_seconds(IdemDuration duration)
 }
 
 static const char *
-cache_control(const char *visibility, IdemDuration max_age, IdemDuration stale)
+cache_control_header(const char *visibility, IdemDuration max_age, IdemDuration stale)
 {
 	bool has_age = max_age != IDEM_UNSET || stale != IDEM_UNSET;
 
@@ -93,7 +94,7 @@ cache_control(const char *visibility, IdemDuration max_age, IdemDuration stale)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("visibility is not known"),
 				errhint("Pass 'public', 'private' or 'no-store'."));
 
-	/* Told nothing of the age, a cache would guess one. */
+	/* Given no max-age, a cache may guess one.  no-cache has it revalidate instead. */
 	if (!has_age)
 		return psprintf("%s, no-cache", visibility);
 	if (stale == IDEM_UNSET)
@@ -121,7 +122,8 @@ idem_http_cache_headers(PG_FUNCTION_ARGS)
 				errdetail("A shared cache would serve one user's response to another."),
 				errhint("Use 'private', or name Authorization or Cookie in vary."));
 
-	headers = idem_headers_add(NIL, "cache-control", cache_control(visibility, max_age, stale));
+	headers =
+		idem_headers_add(NIL, "cache-control", cache_control_header(visibility, max_age, stale));
 	if (etag)
 		headers = idem_headers_add(headers, "etag", etag);
 	if (vary.count > 0)
@@ -131,9 +133,9 @@ idem_http_cache_headers(PG_FUNCTION_ARGS)
 
 /* Append one line of a header, without the differences that cannot change its meaning. */
 static void
-append_normalized(StringInfo out, const char *name, const char *value)
+append_normalized_line(StringInfo out, const char *name, const char *value)
 {
-	IdemBytes line = idem_trim(value, IDEM_BLANKS);
+	IdemBytes line = idem_trim(value);
 
 	if (strcmp(name, "accept-language") != 0 && strcmp(name, "accept-encoding") != 0)
 	{
@@ -149,7 +151,7 @@ append_normalized(StringInfo out, const char *name, const char *value)
 
 /* Digest a header's lines as one list.  Each ends in a comma, so absent and empty differ. */
 static void
-digest_lines(const char *label, const char *name, List *lines)
+digest_header_lines(const char *label, const char *name, List *lines)
 {
 	StringInfoData value;
 	ListCell *cell;
@@ -158,7 +160,7 @@ digest_lines(const char *label, const char *name, List *lines)
 	foreach (cell, lines)
 	{
 		CHECK_FOR_INTERRUPTS();
-		append_normalized(&value, name, lfirst(cell));
+		append_normalized_line(&value, name, lfirst(cell));
 	}
 	idem_digest_add_framed(idem_utf8(label));
 	idem_digest_add_framed(idem_utf8(value.data));
@@ -175,9 +177,9 @@ digest_header(List *headers, const char *name)
 	const char *cgi_name = idem_header_cgi_name(name);
 	List *cgi_lines = idem_header_values(headers, cgi_name);
 
-	digest_lines(name, name, idem_header_values(headers, name));
+	digest_header_lines(name, name, idem_header_values(headers, name));
 	if (cgi_lines != NIL)
-		digest_lines(cgi_name, name, cgi_lines);
+		digest_header_lines(cgi_name, name, cgi_lines);
 }
 
 Datum
@@ -189,7 +191,7 @@ idem_cache_key(PG_FUNCTION_ARGS)
 	List *headers;
 	Vary vary;
 
-	/* Taking NULL for "none" would give every user the same key. */
+	/* NULL headers are refused: read as none, they would give every user the same key. */
 	(void) idem_arg_required(fcinfo, 1, JSONBOID, "headers");
 	headers = idem_headers_parse_request(idem_arg_jsonb(fcinfo, 1, "headers"));
 	vary = arg_vary(fcinfo, 2);

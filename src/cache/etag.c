@@ -9,7 +9,7 @@
 #include "cache/etag.h"
 #include "common/args.h"
 #include "common/digest.h"
-#include "common/headers.h"
+#include "message/syntax.h"
 
 PG_FUNCTION_INFO_V1(idem_etag);
 PG_FUNCTION_INFO_V1(idem_http_precondition);
@@ -55,7 +55,7 @@ idem_etag_of(IdemPayload content, bool weak)
 
 /* Read one tag and return what follows it, or NULL if there is no tag here. */
 static const char *
-parse_tag(const char *at, EntityTag *tag)
+parse_etag(const char *at, EntityTag *tag)
 {
 	tag->weak = strncmp(at, "W/", 2) == 0;
 	if (tag->weak)
@@ -71,13 +71,13 @@ parse_tag(const char *at, EntityTag *tag)
 	return at + 1;
 }
 
-/* A tag that the calling program made, or NULL. */
+/* An argument that is one entity tag, or NULL.  The program made it, so a bad one is an error. */
 const char *
 idem_arg_etag(FunctionCallInfo fcinfo, int n)
 {
 	const char *etag = idem_arg_text_or(fcinfo, n, NULL);
 	EntityTag tag;
-	const char *rest = etag ? parse_tag(etag, &tag) : "";
+	const char *rest = etag ? parse_etag(etag, &tag) : "";
 
 	if (rest == NULL || *rest != '\0')
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -93,7 +93,7 @@ idem_arg_etag(FunctionCallInfo fcinfo, int n)
  * client then sends "abc-gzip" for our "abc".
  */
 static bool
-is_same_tag(const EntityTag *theirs, const EntityTag *ours)
+is_same_etag(const EntityTag *theirs, const EntityTag *ours)
 {
 	static const char *const suffixes[] = {"", "-gzip", "-br", "-zstd", "-deflate"};
 
@@ -107,7 +107,7 @@ is_same_tag(const EntityTag *theirs, const EntityTag *ours)
 
 /* Compare a client's "*" or list of tags with the current tag, if the resource has one. */
 static Match
-match_header(const char *header, const char *etag, bool strong)
+match_etag_list(const char *header, const char *etag, bool strong)
 {
 	const char *at = header + strspn(header, IDEM_BLANKS);
 	EntityTag current = {0};
@@ -116,7 +116,7 @@ match_header(const char *header, const char *etag, bool strong)
 	if (*at == '*' && at[1 + strspn(at + 1, IDEM_BLANKS)] == '\0')
 		return etag ? MATCH : NO_MATCH;
 	if (etag)
-		(void) parse_tag(etag, &current);
+		(void) parse_etag(etag, &current);
 
 	/* A list may have empty elements.  A match counts only if the rest is well formed too. */
 	while (*(at += strspn(at, IDEM_BLANKS ",")) != '\0')
@@ -124,7 +124,7 @@ match_header(const char *header, const char *etag, bool strong)
 		EntityTag tag;
 
 		CHECK_FOR_INTERRUPTS();
-		at = parse_tag(at, &tag);
+		at = parse_etag(at, &tag);
 		if (at == NULL)
 			return MALFORMED;
 		at += strspn(at, IDEM_BLANKS);
@@ -132,30 +132,35 @@ match_header(const char *header, const char *etag, bool strong)
 			return MALFORMED;
 
 		if (current.opaque && !(strong && (tag.weak || current.weak)) &&
-			is_same_tag(&tag, &current))
+			is_same_etag(&tag, &current))
 			match = MATCH;
 	}
 	return match;
 }
 
-/* Section 13.2.2.  A malformed header fails a write, and never saves a read its body. */
+/*
+ * Evaluate the two headers in the order of RFC 9110, section 13.2.2.  The method
+ * is in upper case.  A malformed header is taken the safe way: it never lets a
+ * write through, and never gives a 304.
+ */
 static int
-evaluate(const char *method, const char *etag, const char *if_none_match, const char *if_match)
+evaluate_preconditions(const char *method, const char *etag, const char *if_none_match,
+					   const char *if_match)
 {
-	bool reads = pg_strcasecmp(method, "GET") == 0 || pg_strcasecmp(method, "HEAD") == 0 ||
-				 pg_strcasecmp(method, "QUERY") == 0;
-	Match none_match = if_none_match ? match_header(if_none_match, etag, false) : NO_MATCH;
+	bool reads =
+		strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0 || strcmp(method, "QUERY") == 0;
+	Match none_match = if_none_match ? match_etag_list(if_none_match, etag, false) : NO_MATCH;
 
-	/* These select no representation, so section 13.2.1 has their conditions ignored. */
-	if (pg_strcasecmp(method, "OPTIONS") == 0 || pg_strcasecmp(method, "TRACE") == 0 ||
-		pg_strcasecmp(method, "CONNECT") == 0)
+	/* These methods select no representation, so their conditions are ignored (13.2.1). */
+	if (strcmp(method, "OPTIONS") == 0 || strcmp(method, "TRACE") == 0 ||
+		strcmp(method, "CONNECT") == 0)
 		return GO_ON;
 
-	/* It has them ignored too where the answer is 404 anyway.  Other methods may create. */
-	if (etag == NULL && (reads || pg_strcasecmp(method, "DELETE") == 0))
+	/* So are those of a request that gets 404 anyway.  Other methods may create the resource. */
+	if (etag == NULL && (reads || strcmp(method, "DELETE") == 0))
 		return GO_ON;
 
-	if (if_match && match_header(if_match, etag, true) != MATCH)
+	if (if_match && match_etag_list(if_match, etag, true) != MATCH)
 		return PRECONDITION_FAILED;
 	if (reads)
 		return none_match == MATCH ? NOT_MODIFIED : GO_ON;
@@ -174,16 +179,10 @@ idem_etag(PG_FUNCTION_ARGS)
 Datum
 idem_http_precondition(PG_FUNCTION_ARGS)
 {
-	const char *method = idem_arg_text(fcinfo, 0, "method");
+	const char *method = idem_arg_method(fcinfo, 0);
 	const char *etag = idem_arg_etag(fcinfo, 1);
-	int status;
+	int status = evaluate_preconditions(method, etag, idem_arg_text_or(fcinfo, 2, NULL),
+										idem_arg_text_or(fcinfo, 3, NULL));
 
-	if (!idem_is_http_token(method))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("method is not an HTTP method"),
-				errhint("Pass the method alone, such as 'GET' or 'PUT'."));
-
-	status = evaluate(method, etag, idem_arg_text_or(fcinfo, 2, NULL),
-					  idem_arg_text_or(fcinfo, 3, NULL));
 	return idem_return(fcinfo, idem_field_if(status != GO_ON, INT4OID, Int32GetDatum(status)));
 }

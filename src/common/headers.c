@@ -1,6 +1,6 @@
 /*
  * headers.c
- *	  Reading HTTP headers from JSON, and writing them as JSON.
+ *	  Reading HTTP headers from JSON, in the shapes that web servers have them.
  */
 #include "postgres.h"
 
@@ -18,32 +18,9 @@
 /* A number such as 1e131071 takes a few bytes of jsonb, and 128 kB as text. */
 #define MAX_NUMBER_LENGTH 64
 
-/* A cookie belongs to one session and the rest to one connection, so none may be replayed. */
-static const char *const never_stored[] = {
-	"connection",
-	"keep-alive",
-	"proxy-authenticate",
-	"proxy-authorization",
-	"proxy-connection",
-	"set-cookie",
-	"te",
-	"trailer",
-	"transfer-encoding",
-	"upgrade",
-};
-
-/* Is it a token of RFC 9110, as a header's name and a method are? */
-bool
-idem_is_http_token(const char *string)
-{
-	static const char allowed[] = "abcdefghijklmnopqrstuvwxyz0123456789"
-								  "ABCDEFGHIJKLMNOPQRSTUVWXYZ!#$%&'*+-.^_`|~";
-
-	return string[0] != '\0' && string[strspn(string, allowed)] == '\0';
-}
-
-static void
-refuse(const char *problem, const char *name)
+/* Raise the error for headers that cannot be used.  It may show a name, but never a value. */
+void
+idem_headers_refuse(const char *problem, const char *name)
 {
 	int shown = name ? pg_mbcliplen(name, (int) strlen(name), NAME_SHOWN) : 0;
 
@@ -54,7 +31,7 @@ refuse(const char *problem, const char *name)
 }
 
 static List *
-append(List *headers, const char *name, const char *value, bool in_array)
+append_line(List *headers, const char *name, const char *value, bool in_array)
 {
 	IdemHeader *header = palloc(sizeof(IdemHeader));
 
@@ -65,7 +42,7 @@ append(List *headers, const char *name, const char *value, bool in_array)
 List *
 idem_headers_add(List *headers, const char *name, const char *value)
 {
-	return append(headers, name, value, false);
+	return append_line(headers, name, value, false);
 }
 
 /* Is this item of a container an array?  Its elements are then in item->val.binary.data. */
@@ -91,7 +68,7 @@ scalar_text(const JsonbValue *scalar, const char *name)
 	digits =
 		DatumGetCString(DirectFunctionCall1(numeric_out, NumericGetDatum(scalar->val.numeric)));
 	if (strlen(digits) > MAX_NUMBER_LENGTH)
-		refuse("a header's value is a number with too many digits", name);
+		idem_headers_refuse("a header's value is a number with too many digits", name);
 	return digits;
 }
 
@@ -104,13 +81,14 @@ append_scalar(List *headers, const char *name, const JsonbValue *item, bool in_a
 
 	CHECK_FOR_INTERRUPTS();
 	if (item->type == jbvBinary && !skip_nested)
-		refuse("a header's value must be a string, a number, a boolean or an array of them", name);
-	return value ? append(headers, name, value, in_array) : headers;
+		idem_headers_refuse(
+			"a header's value must be a string, a number, a boolean or an array of them", name);
+	return value ? append_line(headers, name, value, in_array) : headers;
 }
 
 /* Append the lines of one object member or one pair. */
 static List *
-append_lines(List *headers, const JsonbValue *key, const JsonbValue *value, bool skip_nested)
+append_member(List *headers, const JsonbValue *key, const JsonbValue *value, bool skip_nested)
 {
 	const char *name = asc_tolower(key->val.string.val, key->val.string.len);
 	JsonbIterator *iterator;
@@ -120,7 +98,7 @@ append_lines(List *headers, const JsonbValue *key, const JsonbValue *value, bool
 	if (!is_json_array(value))
 		return append_scalar(headers, name, value, false, skip_nested);
 	if (JsonContainerSize(value->val.binary.data) == 0)
-		return append(headers, name, NULL, true);
+		return append_line(headers, name, NULL, true);
 
 	iterator = JsonbIteratorInit(value->val.binary.data);
 	while ((token = JsonbIteratorNext(&iterator, &item, true)) != WJB_DONE)
@@ -136,11 +114,11 @@ append_pair(List *headers, const JsonbValue *pair)
 
 	if (is_json_array(pair) && JsonContainerSize(pair->val.binary.data) == 2)
 		key = getIthJsonbValueFromContainer(pair->val.binary.data, 0);
-	if (key != NULL && key->type == jbvString)
-		return append_lines(headers, key, getIthJsonbValueFromContainer(pair->val.binary.data, 1),
-							false);
-	refuse("headers must be a JSON object, or an array of [name, value] pairs", NULL);
-	return NIL;
+	if (key == NULL || key->type != jbvString)
+		idem_headers_refuse("headers must be a JSON object, or an array of [name, value] pairs",
+							NULL);
+	return append_member(headers, key, getIthJsonbValueFromContainer(pair->val.binary.data, 1),
+						 false);
 }
 
 /* Only the shape of the JSON is checked, as a client may have sent the names and values. */
@@ -162,7 +140,7 @@ parse_headers(Jsonb *json, bool skip_nested)
 		else if (token == WJB_KEY)
 		{
 			(void) JsonbIteratorNext(&iterator, &value, true);
-			headers = append_lines(headers, &item, &value, skip_nested);
+			headers = append_member(headers, &item, &value, skip_nested);
 		}
 	}
 	return headers;
@@ -240,125 +218,4 @@ idem_header_values(List *headers, const char *name)
 			values = lappend(values, unconstify(char *, header->value));
 	}
 	return values;
-}
-
-/* The values of one array share their name, which may be long. */
-static int
-compare_names(const IdemHeader *a, const IdemHeader *b)
-{
-	CHECK_FOR_INTERRUPTS();
-	return a->name == b->name ? 0 : strcmp(a->name, b->name);
-}
-
-/* Order pointers into a List's cells by name, and equal names by position. */
-static int
-compare_cells(const void *left, const void *right)
-{
-	const ListCell *a = *(const ListCell *const *) left;
-	const ListCell *b = *(const ListCell *const *) right;
-	int order = compare_names(lfirst(a), lfirst(b));
-
-	return order != 0 ? order : (a > b) - (a < b);
-}
-
-static void
-push_string(JsonbParseState **state, JsonbIteratorToken token, const char *string)
-{
-	JsonbValue item = {.type = jbvString};
-
-	item.val.string.val = unconstify(char *, string);
-	item.val.string.len = (int) strlen(string);
-	(void) pushJsonbValue(state, token, &item);
-}
-
-/* Write headers that are to be stored or sent.  Those of one name become one array. */
-Jsonb *
-idem_headers_build(List *headers)
-{
-	int count = list_length(headers);
-	ListCell **cells = palloc(sizeof(ListCell *) * count);
-	JsonbParseState *state = NULL;
-	bool in_array = false;
-
-	for (int i = 0; i < count; i++)
-		cells[i] = list_nth_cell(headers, i);
-	qsort(cells, count, sizeof(ListCell *), compare_cells);
-
-	(void) pushJsonbValue(&state, WJB_BEGIN_OBJECT, NULL);
-	for (int i = 0; i < count; i++)
-	{
-		IdemHeader *header = lfirst(cells[i]);
-		bool more = i + 1 < count && compare_names(header, lfirst(cells[i + 1])) == 0;
-
-		if (!in_array && !idem_is_http_token(header->name))
-			refuse("a header's name is not valid", header->name);
-		if (header->value && strpbrk(header->value, "\r\n"))
-			refuse("a header's value contains a line break", header->name);
-
-		if (!in_array)
-		{
-			push_string(&state, WJB_KEY, header->name);
-			in_array = more || header->in_array;
-			if (in_array)
-				(void) pushJsonbValue(&state, WJB_BEGIN_ARRAY, NULL);
-		}
-		if (header->value)
-			push_string(&state, in_array ? WJB_ELEM : WJB_VALUE, header->value);
-		if (in_array && !more)
-		{
-			(void) pushJsonbValue(&state, WJB_END_ARRAY, NULL);
-			in_array = false;
-		}
-	}
-	return JsonbValueToJsonb(pushJsonbValue(&state, WJB_END_OBJECT, NULL));
-}
-
-/* The sorted names that are not stored: the usual ones, and those that Connection lists. */
-static List *
-unstored_names(List *headers)
-{
-	List *names = NIL;
-	ListCell *cell;
-
-	for (int i = 0; i < (int) lengthof(never_stored); i++)
-		names = lappend(names, unconstify(char *, never_stored[i]));
-	foreach (cell, headers)
-	{
-		IdemHeader *header = lfirst(cell);
-		char *rest;
-
-		if (header->value == NULL || strcmp(header->name, "connection") != 0)
-			continue;
-		for (char *name =
-				 strtok_r(asc_tolower(header->value, strlen(header->value)), ", \t", &rest);
-			 name != NULL; name = strtok_r(NULL, ", \t", &rest))
-			names = lappend(names, name);
-	}
-	qsort(names->elements, names->length, sizeof(ListCell), pg_qsort_strcmp);
-	return names;
-}
-
-/* The headers of a response, or NULL, as a replay may send them. */
-Jsonb *
-idem_headers_storable(Jsonb *object)
-{
-	List *headers;
-	List *unstored;
-	List *kept = NIL;
-	ListCell *cell;
-
-	if (object == NULL)
-		return NULL;
-
-	headers = idem_headers_parse(object);
-	unstored = unstored_names(headers);
-	foreach (cell, headers)
-	{
-		IdemHeader *header = lfirst(cell);
-
-		if (!bsearch(&header->name, unstored->elements, unstored->length, sizeof(ListCell),
-					 pg_qsort_strcmp))
-			kept = lappend(kept, header);
-	}
-	return idem_headers_build(kept);
 }

@@ -8,9 +8,9 @@
 #include "common/headers.h"
 #include "common/problem.h"
 
-/* A problem of type about:blank has the phrase of its status as its title. */
+/* A problem's title is the phrase of its status, as RFC 9457 asks for the type about:blank. */
 static const char *
-title_of(int status)
+status_phrase(int status)
 {
 	switch (status)
 	{
@@ -41,9 +41,10 @@ idem_problem(int status, const char *detail, const char *url, List *headers)
 	return (IdemResponse){
 		.status = status,
 		.headers = idem_headers_build(headers),
-		.body.text = cstring_to_text(psprintf(
-			"{\"type\": %s, \"title\": \"%s\", \"status\": %d, \"detail\": %s}",
-			idem_quote(url ? url : "about:blank"), title_of(status), status, idem_quote(detail))),
+		.body.text = cstring_to_text(
+			psprintf("{\"type\": %s, \"title\": \"%s\", \"status\": %d, \"detail\": %s}",
+					 idem_quote(url ? url : "about:blank"), status_phrase(status), status,
+					 idem_quote(detail))),
 	};
 }
 

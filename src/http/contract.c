@@ -4,29 +4,16 @@
  */
 #include "postgres.h"
 
-#include "utils/formatting.h"
-
 #include "common/headers.h"
 #include "common/privileges.h"
 #include "common/problem.h"
 #include "http/key_header.h"
 #include "keys/keys.h"
+#include "message/syntax.h"
 
 PG_FUNCTION_INFO_V1(idem_http_reserve);
 
 #define REPLAYED "idempotent-replayed"
-
-static const char *
-arg_method(FunctionCallInfo fcinfo, int n)
-{
-	const char *method = idem_arg_text(fcinfo, n, "method");
-
-	if (!idem_is_http_token(method))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("method is not an HTTP method"),
-				errhint("Pass the method alone, such as 'POST'."));
-	return asc_toupper(method, strlen(method));
-}
 
 static const char *
 arg_target(FunctionCallInfo fcinfo, int n)
@@ -39,14 +26,16 @@ arg_target(FunctionCallInfo fcinfo, int n)
 	return target;
 }
 
+/* A safe method changes nothing, so repeating it needs no key. */
 static bool
-is_safe(const char *method)
+is_safe_method(const char *method)
 {
 	return strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0 ||
 		   strcmp(method, "QUERY") == 0 || strcmp(method, "OPTIONS") == 0 ||
 		   strcmp(method, "TRACE") == 0;
 }
 
+/* Add our header to a stored response, in place of any of that name that the application stored. */
 static Jsonb *
 mark_replayed(Jsonb *stored)
 {
@@ -59,8 +48,9 @@ mark_replayed(Jsonb *stored)
 	return idem_headers_build(idem_headers_add(headers, REPLAYED, "true"));
 }
 
+/* Reserve the key, and turn a replay or a refusal into a whole HTTP response. */
 static IdemResult
-reserve(const IdemRequest *request)
+reserve_http_request(const IdemRequest *request)
 {
 	IdemResult result = idem_key_reserve(request);
 
@@ -81,16 +71,16 @@ idem_http_reserve(PG_FUNCTION_ARGS)
 {
 	char key[IDEM_MAX_NAME + 1];
 	IdemRequest request = {.id = {idem_arg_name(fcinfo, 0, "scope"), IDEM_KIND_REQUEST, key}};
-	const char *method = arg_method(fcinfo, 1);
+	const char *method = idem_arg_method(fcinfo, 1);
 	const char *target = arg_target(fcinfo, 2);
 	const char *header = idem_arg_text_or(fcinfo, 3, NULL);
 	IdemPayload body = idem_arg_payload(fcinfo, 4, "body");
 	bool required = idem_arg_bool_or(fcinfo, 5, true);
-	bool unkeyed = is_safe(method) || (header == NULL && !required);
+	bool unkeyed = is_safe_method(method) || (header == NULL && !required);
 	const char *problem;
 	IdemResult result;
 
-	/* So that one piece of middleware can serve GET on a standby. */
+	/* An unkeyed request writes nothing, so the same middleware can serve GET on a standby. */
 	idem_require_grant("idem_http_reserve()", unkeyed ? IDEM_READ : IDEM_WRITE);
 	idem_arg_timings(fcinfo, 6, &request);
 
@@ -104,7 +94,7 @@ idem_http_reserve(PG_FUNCTION_ARGS)
 	{
 		request.operation = psprintf("%s %s", method, target);
 		request.fingerprint = idem_fingerprint_of(idem_payload_bytes(body), request.operation);
-		result = reserve(&request);
+		result = reserve_http_request(&request);
 	}
 	return idem_return_result(fcinfo, &result);
 }

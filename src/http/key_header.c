@@ -5,12 +5,15 @@
  * The IETF draft makes it a Structured Field string (RFC 9651), and most clients
  * send it bare.  Either way a key is printable ASCII, because servers disagree
  * about what other bytes in a header mean.  A header that is sent twice reaches
- * us joined by a comma.  It is refused: taken whole it would be a fresh key.
+ * us joined by a comma.  That is refused: read as one key, the joined text would
+ * be a key never seen before, and a retry would be paid again.
+ *
+ * Functions here that return a string return NULL, or what to tell the client.
  */
 #include "postgres.h"
 
-#include "common/headers.h"
 #include "http/key_header.h"
+#include "message/syntax.h"
 
 #define LOWER "abcdefghijklmnopqrstuvwxyz"
 #define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -31,7 +34,7 @@ is_printable(char c)
 
 /* Read a string from its opening quote, and leave *cursor after its closing one. */
 static const char *
-read_quoted(const char **cursor, char *key)
+read_quoted_string(const char **cursor, char *key)
 {
 	const char *next = *cursor + 1;
 	int length = 0;
@@ -72,15 +75,15 @@ skip_parameter(const char **cursor)
 
 	next = ++*cursor;
 	if (*next == '"')
-		return read_quoted(cursor, ignored) == NULL;
+		return read_quoted_string(cursor, ignored) == NULL;
 	*cursor += strspn(next, LOWER UPPER DIGITS "!#$%&'*+-.^_`|~:/=?@");
 	return *cursor != next;
 }
 
 static const char *
-parse_quoted(const char *header, char *key)
+parse_quoted_key(const char *header, char *key)
 {
-	const char *problem = read_quoted(&header, key);
+	const char *problem = read_quoted_string(&header, key);
 
 	if (problem)
 		return problem;
@@ -95,9 +98,9 @@ parse_quoted(const char *header, char *key)
 }
 
 static const char *
-parse_bare(const char *header, char *key)
+parse_bare_key(const char *header, char *key)
 {
-	int length = idem_trim(header, IDEM_BLANKS).length;
+	int length = idem_trim(header).length;
 
 	if (length > IDEM_MAX_NAME)
 		return too_long;
@@ -119,7 +122,7 @@ const char *
 idem_key_header_parse(const char *header, char key[IDEM_MAX_NAME + 1])
 {
 	const char *start = header + strspn(header, IDEM_BLANKS);
-	const char *problem = *start == '"' ? parse_quoted(start, key) : parse_bare(start, key);
+	const char *problem = *start == '"' ? parse_quoted_key(start, key) : parse_bare_key(start, key);
 
 	return problem == NULL && key[0] == '\0' ? "The Idempotency-Key is empty." : problem;
 }

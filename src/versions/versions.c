@@ -12,12 +12,11 @@
 #include "common/privileges.h"
 #include "common/problem.h"
 #include "common/table.h"
+#include "message/syntax.h"
 #include "versions/usage.h"
 
 PG_FUNCTION_INFO_V1(idem_api_version_set);
 PG_FUNCTION_INFO_V1(idem_api_use);
-
-#define MAX_LINK 2048
 
 /* An HTTP date has a year of four digits. */
 #define FIRST_YEAR 1970
@@ -76,8 +75,9 @@ find_version(IdemTable *table, const char *name, Version *version, ItemPointer r
 	return found;
 }
 
+/* Break a moment into its fields in UTC.  False if it is unset, or no HTTP date can show it. */
 static bool
-to_utc(TimestampTz moment, struct pg_tm *utc)
+to_http_date(TimestampTz moment, struct pg_tm *utc)
 {
 	fsec_t fraction;
 
@@ -94,7 +94,7 @@ arg_moment(FunctionCallInfo fcinfo, int n, const char *name)
 
 	if (!idem_arg(fcinfo, n, TIMESTAMPTZOID, &value))
 		return IDEM_NEVER;
-	if (!to_utc(DatumGetTimestampTz(value), &utc))
+	if (!to_http_date(DatumGetTimestampTz(value), &utc))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("%s must be in the years %d to %d", name, FIRST_YEAR, LAST_YEAR),
 				errhint("Pass NULL if there is no date yet."));
@@ -105,17 +105,15 @@ arg_moment(FunctionCallInfo fcinfo, int n, const char *name)
 static const char *
 arg_link(FunctionCallInfo fcinfo, int n)
 {
-	static const char allowed[] = "abcdefghijklmnopqrstuvwxyz0123456789"
-								  "ABCDEFGHIJKLMNOPQRSTUVWXYZ-._~:/?#[]@!$&'()*+,;=%";
 	const char *link = idem_arg_text_or(fcinfo, n, NULL);
 
 	if (link == NULL)
 		return NULL;
-	if (strlen(link) > MAX_LINK)
+	if (strlen(link) > IDEM_MAX_URI)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("link is too long: %zu bytes", strlen(link)),
-				errhint("Pass at most %d bytes.", MAX_LINK));
-	if (link[0] == '\0' || link[strspn(link, allowed)] != '\0')
+				errhint("Pass at most %d bytes.", IDEM_MAX_URI));
+	if (!idem_is_uri(link))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				strpbrk(link, "\r\n") ? errmsg("link contains a line break")
 									  : errmsg("link is not a URI"),
@@ -146,7 +144,7 @@ idem_api_version_set(PG_FUNCTION_ARGS)
 				errmsg("sunset_at is before deprecated_at"),
 				errhint("A version is deprecated first, and turned off at its sunset."));
 
-	/* This lock admits one change at a time, and every reader. */
+	/* This lock mode conflicts with itself, so two changes cannot both insert.  Readers go on. */
 	idem_table_open(&table, &versions, ShareRowExclusiveLock);
 	if (!find_version(&table, name, &old, &row) || !idem_table_update(&table, &row, fields, true))
 		idem_table_insert(&table, fields);
@@ -154,15 +152,15 @@ idem_api_version_set(PG_FUNCTION_ARGS)
 	return idem_return(fcinfo, idem_field(BOOLOID, BoolGetDatum(true)));
 }
 
-/* Dates still to come are announced too: that is the notice that clients get. */
+/* The Sunset, Deprecation and Link headers.  Future dates are sent too, as advance notice. */
 static List *
-announcement(const Version *version)
+version_headers(const Version *version)
 {
 	const char *relation = NULL;
 	List *headers = NIL;
 	struct pg_tm utc;
 
-	if (to_utc(version->sunset_at, &utc))
+	if (to_http_date(version->sunset_at, &utc))
 	{
 		relation = "sunset";
 		headers = idem_headers_add(
@@ -171,7 +169,7 @@ announcement(const Version *version)
 					 days[j2day(date2j(utc.tm_year, utc.tm_mon, utc.tm_mday))], utc.tm_mday,
 					 months[utc.tm_mon - 1], utc.tm_year, utc.tm_hour, utc.tm_min, utc.tm_sec));
 	}
-	if (to_utc(version->deprecated_at, &utc))
+	if (to_http_date(version->deprecated_at, &utc))
 	{
 		TimestampTz since_1970 = version->deprecated_at - SetEpochTimestamp();
 
@@ -197,9 +195,9 @@ uncacheable_problem(int status, const char *detail, List *headers)
 }
 
 static IdemResult
-answer(const char *name, const Version *version, TimestampTz now)
+answer_for_version(const char *name, const Version *version, TimestampTz now)
 {
-	List *headers = announcement(version);
+	List *headers = version_headers(version);
 	IdemResult result;
 
 	if (now >= version->sunset_at)
@@ -215,7 +213,10 @@ answer(const char *name, const Version *version, TimestampTz now)
 	return result;
 }
 
-/* Both arguments may come straight from a request, so no length of either is an error. */
+/*
+ * Both arguments may come straight from a request, so their length is never an
+ * error: an overlong version is unknown, and an overlong client is cut.
+ */
 Datum
 idem_api_use(PG_FUNCTION_ARGS)
 {
@@ -237,7 +238,7 @@ idem_api_use(PG_FUNCTION_ARGS)
 	if (known)
 	{
 		idem_usage_count(name, pnstrdup(client, kept), now);
-		result = answer(name, &version, now);
+		result = answer_for_version(name, &version, now);
 	}
 	else
 	{

@@ -18,7 +18,7 @@ PG_FUNCTION_INFO_V1(idem_webhook_verify);
 PG_FUNCTION_INFO_V1(idem_webhook_receive);
 
 static IdemBytes
-arg_body(FunctionCallInfo fcinfo, int n)
+arg_raw_body(FunctionCallInfo fcinfo, int n)
 {
 	if (idem_arg_payload_type(fcinfo, n, "body") == JSONBOID)
 		ereport(
@@ -28,13 +28,17 @@ arg_body(FunctionCallInfo fcinfo, int n)
 	return idem_payload_bytes(idem_arg_payload(fcinfo, n, "body"));
 }
 
-/* Read the arguments from provider, at position n, to tolerance.  Return what is wrong, or NULL. */
+/*
+ * Fill in *delivery and verify it.  Both SQL functions have the same six
+ * arguments, from provider to tolerance, and n is the position of the first.
+ * Returns NULL, or what to tell the sender.
+ */
 static const char *
-verify(FunctionCallInfo fcinfo, int n, IdemDelivery *delivery)
+verify_from_arguments(FunctionCallInfo fcinfo, int n, IdemDelivery *delivery)
 {
 	const IdemProvider *provider = idem_provider_named(idem_arg_text(fcinfo, n, "provider"));
 	Datum headers = idem_arg_required(fcinfo, n + 1, JSONBOID, "headers");
-	IdemBytes body = arg_body(fcinfo, n + 2);
+	IdemBytes body = arg_raw_body(fcinfo, n + 2);
 	IdemSecrets secrets = idem_arg_secrets(fcinfo, n + 3, provider);
 	const char *query = idem_arg_text_or(fcinfo, n + 4, NULL);
 	IdemDuration tolerance = idem_arg_duration(fcinfo, n + 5, "tolerance");
@@ -58,7 +62,7 @@ Datum
 idem_webhook_verify(PG_FUNCTION_ARGS)
 {
 	IdemDelivery delivery;
-	bool verified = verify(fcinfo, 0, &delivery) == NULL;
+	bool verified = verify_from_arguments(fcinfo, 0, &delivery) == NULL;
 
 	return idem_return(fcinfo, idem_field(BOOLOID, BoolGetDatum(verified)));
 }
@@ -102,7 +106,7 @@ refuse_unverified(const IdemDelivery *delivery, const char *problem)
 }
 
 static IdemResult
-reserve(const IdemRequest *request)
+reserve_event(const IdemRequest *request)
 {
 	IdemResult result = idem_key_reserve(request);
 
@@ -127,7 +131,7 @@ idem_webhook_receive(PG_FUNCTION_ARGS)
 	request.id.scope = idem_arg_name(fcinfo, 0, "scope");
 	request.ttl = idem_arg_ttl(fcinfo, 7, &idem_event_ttl);
 
-	if ((problem = verify(fcinfo, 1, &delivery)) != NULL)
+	if ((problem = verify_from_arguments(fcinfo, 1, &delivery)) != NULL)
 		result = refuse_unverified(&delivery, problem);
 	else if ((problem = idem_delivery_event_id(&delivery, &request.id.key)) != NULL)
 		result = idem_invalid(400, problem, NULL);
@@ -136,7 +140,7 @@ idem_webhook_receive(PG_FUNCTION_ARGS)
 	else
 	{
 		request.id.kind = delivery.provider->name;
-		result = reserve(&request);
+		result = reserve_event(&request);
 	}
 	return idem_return_result(fcinfo, &result);
 }

@@ -5,15 +5,16 @@
 #include "postgres.h"
 
 #include "common/headers.h"
+#include "message/syntax.h"
 #include "webhook/delivery.h"
 #include "webhook/query_string.h"
 
-/* For a header that we read, and for the query.  Web servers allow about as much. */
+/* The limit for each header that we read, and for the query.  Web servers allow about as much. */
 #define MAX_LENGTH 8192
 
 /* The values of one header, without the blanks around them.  Empty ones are left out. */
 static const char *
-find_lines(const IdemDelivery *delivery, const char *name, List **lines)
+find_header_lines(const IdemDelivery *delivery, const char *name, List **lines)
 {
 	Size total = 0;
 	ListCell *cell;
@@ -30,19 +31,19 @@ find_lines(const IdemDelivery *delivery, const char *name, List **lines)
 		if (total > MAX_LENGTH)
 			return psprintf("The %s header is longer than %d bytes.", name, MAX_LENGTH);
 
-		line = idem_trim(lfirst(cell), IDEM_BLANKS);
+		line = idem_trim(lfirst(cell));
 		if (line.length > 0)
 			*lines = lappend(*lines, pnstrdup(line.data, line.length));
 	}
 	return NULL;
 }
 
-/* The value of a header that has only one, or NULL. */
+/* Set *value to that of a header, or NULL.  The header may be repeated only with the same value. */
 static const char *
-find_value(const IdemDelivery *delivery, const char *name, const char **value)
+find_single_header(const IdemDelivery *delivery, const char *name, const char **value)
 {
 	List *lines;
-	const char *problem = find_lines(delivery, name, &lines);
+	const char *problem = find_header_lines(delivery, name, &lines);
 	ListCell *cell;
 
 	*value = lines ? linitial(lines) : NULL;
@@ -62,7 +63,7 @@ find_signature_lines(IdemDelivery *delivery, List **lines)
 	for (int i = 0; i < (int) lengthof(provider->headers) && *lines == NIL && !problem; i++)
 	{
 		delivery->names = &provider->headers[i];
-		problem = find_lines(delivery, delivery->names->signature, lines);
+		problem = find_header_lines(delivery, delivery->names->signature, lines);
 	}
 	return problem;
 }
@@ -98,7 +99,7 @@ read_timestamp(IdemDelivery *delivery)
 {
 	IdemBytes item = delivery->signatures.timestamp;
 	const char *header = delivery->names->timestamp;
-	const char *problem = find_value(delivery, header, &delivery->timestamp);
+	const char *problem = find_single_header(delivery, header, &delivery->timestamp);
 
 	if (problem || (header == NULL && delivery->provider->syntax.timestamp_label == NULL))
 		return problem;
@@ -113,12 +114,15 @@ read_timestamp(IdemDelivery *delivery)
 	return NULL;
 }
 
-/* An event id that is signed must be there.  One that is not can wait until it is needed. */
+/*
+ * An event id that the signature covers is required here.  An unsigned one is
+ * required only by idem_delivery_event_id(), as verifying does not need it.
+ */
 static const char *
-read_id(IdemDelivery *delivery)
+read_id_header(IdemDelivery *delivery)
 {
 	const IdemProvider *provider = delivery->provider;
-	const char *problem = find_value(delivery, delivery->names->id, &delivery->id);
+	const char *problem = find_single_header(delivery, delivery->names->id, &delivery->id);
 
 	if (problem || delivery->id || provider->id_member)
 		return problem;
@@ -129,7 +133,7 @@ read_id(IdemDelivery *delivery)
 }
 
 static const char *
-read_query(IdemDelivery *delivery)
+read_query_id(IdemDelivery *delivery)
 {
 	const char *parameter = delivery->provider->id_parameter;
 
@@ -148,6 +152,6 @@ idem_delivery_read(IdemDelivery *delivery)
 	if (!problem)
 		problem = read_timestamp(delivery);
 	if (!problem)
-		problem = read_id(delivery);
-	return problem ? problem : read_query(delivery);
+		problem = read_id_header(delivery);
+	return problem ? problem : read_query_id(delivery);
 }

@@ -2,8 +2,8 @@
  * delivery.h
  *	  One delivery of a webhook: reading it, verifying it and naming its event.
  *
- * Anyone can send one, so nothing in it raises an error.  Each step returns
- * NULL, or a sentence for the sender that quotes nothing of the delivery.
+ * Anyone can send a delivery, so a fault in it raises no error.  Each step
+ * returns NULL, or a sentence for the sender that quotes nothing of the delivery.
  */
 #ifndef IDEM_DELIVERY_H
 #define IDEM_DELIVERY_H

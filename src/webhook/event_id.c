@@ -12,40 +12,39 @@
 #include "keys/keys.h"
 #include "webhook/delivery.h"
 
-static const char *const not_json = "The body is not valid JSON.";
-
 /* The current token's characters in UTF-8, or NULL if it is no string or cannot be text. */
 static const char *
-string_value(const JsonLexContext *lexer, StringInfo buffer)
+token_as_string(const JsonLexContext *lexer, StringInfo buffer)
 {
 	resetStringInfo(buffer);
 	if (lexer->token_type != JSON_TOKEN_STRING ||
 		!idem_canonical_string(lexer->token_start, lexer->token_terminator, buffer))
 		return NULL;
-	return buffer->data + 1; /* after the form's quote */
+	return buffer->data + 1; /* the canonical form starts with a quote */
 }
 
+/* Set *value to the text of the current token, unless that is null. */
 static const char *
-read_id(const JsonLexContext *lexer, StringInfo buffer, const char **id)
+read_member_value(const JsonLexContext *lexer, StringInfo buffer, const char **value)
 {
-	const char *string = string_value(lexer, buffer);
+	const char *string = token_as_string(lexer, buffer);
 
 	if (string)
-		*id = pstrdup(string);
+		*value = pstrdup(string);
 	else if (lexer->token_type == JSON_TOKEN_NUMBER)
-		*id = pnstrdup(lexer->token_start, lexer->token_terminator - lexer->token_start);
+		*value = pnstrdup(lexer->token_start, lexer->token_terminator - lexer->token_start);
 	else if (lexer->token_type != JSON_TOKEN_NULL)
 		return "The event id is neither text nor a number.";
 	return NULL;
 }
 
 /*
- * Find a member of the outermost object, which is the lexer's current token.
+ * Find a member of the outermost object, whose "{" is the lexer's current token.
  * The server's parser would raise errors on bodies that providers do send, such
  * as one with \u0000 in a message.  So this only follows tokens and brackets.
  */
 static const char *
-find_member(JsonLexContext *lexer, const char *name, const char **id)
+find_json_member(JsonLexContext *lexer, const char *name, const char **value)
 {
 	JsonTokenType previous = JSON_TOKEN_OBJECT_START;
 	const char *problem = NULL;
@@ -58,17 +57,18 @@ find_member(JsonLexContext *lexer, const char *name, const char **id)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (json_lex(lexer) != JSON_SUCCESS || lexer->token_type == JSON_TOKEN_END)
-			return not_json;
+			return "The body is not valid JSON.";
 
 		if (depth == 1 && (previous == JSON_TOKEN_OBJECT_START || previous == JSON_TOKEN_COMMA))
 		{
-			const char *member = string_value(lexer, &buffer);
+			const char *member = token_as_string(lexer, &buffer);
 
 			wanted = member != NULL && strcmp(member, name) == 0;
 		}
 		else if (depth == 1 && previous == JSON_TOKEN_COLON && wanted)
 		{
-			problem = seen ? "The body has two event ids." : read_id(lexer, &buffer, id);
+			problem =
+				seen ? "The body has two event ids." : read_member_value(lexer, &buffer, value);
 			seen = true;
 		}
 
@@ -95,12 +95,15 @@ find_in_body(IdemBytes body, const char *name, const char **value)
 
 	if (json_lex(lexer) != JSON_SUCCESS || lexer->token_type != JSON_TOKEN_OBJECT_START)
 		return NULL;
-	return find_member(lexer, name, value);
+	return find_json_member(lexer, name, value);
 }
 
-/* One resource has many events, so its id needs the body beside it.  This is a stored format. */
+/*
+ * One resource has many events, which only their bodies tell apart.  The id that
+ * is made here is a stored format: a change would make redeliveries new.
+ */
 static const char *
-id_of_resource(const char *resource, IdemBytes body)
+event_id_of_resource(const char *resource, IdemBytes body)
 {
 	char digest[2 * IDEM_DIGEST_LENGTH + 1] = {0};
 
@@ -144,9 +147,9 @@ idem_delivery_event_id(const IdemDelivery *delivery, const char **id)
 		*id = pg_any_to_server(*id, (int) strlen(*id), PG_UTF8);
 
 	if (*id == NULL && delivery->query_id)
-		*id = id_of_resource(delivery->query_id, delivery->body);
+		*id = event_id_of_resource(delivery->query_id, delivery->body);
 	else if (*id && **id != '\0' && names_resource(delivery, *id))
-		*id = id_of_resource(*id, delivery->body);
+		*id = event_id_of_resource(*id, delivery->body);
 
 	if (*id && (**id == '\0' || strlen(*id) > IDEM_MAX_NAME))
 		return psprintf("The event id must be 1 to %d bytes long.", IDEM_MAX_NAME);

@@ -14,9 +14,12 @@
 
 #include "webhook/query_string.h"
 
-/* Undo a form's encoding, in place.  A zero byte is left as DEL, which no name or id has. */
+/*
+ * Undo a form's encoding, in place.  %00 would end the string early, so it
+ * becomes DEL, which matches no name and is refused in an id.
+ */
 static void
-decode(char *string)
+form_decode(char *string)
 {
 	char *out = string;
 
@@ -39,7 +42,7 @@ decode(char *string)
 
 /* A semicolon would let the id pass for the parts that follow it in the signed text. */
 static bool
-is_plain(const char *id)
+is_plain_id(const char *id)
 {
 	for (; *id != '\0'; id++)
 		if (*id < ' ' || *id > '~' || *id == ';')
@@ -62,14 +65,14 @@ idem_query_string_id(const char *query, const char *name, const char **id)
 
 		if (*value == '=')
 			*value++ = '\0';
-		decode(pair);
+		form_decode(pair);
 		if (strcmp(pair, name) != 0)
 			continue;
 
-		decode(value);
+		form_decode(value);
 		if (found && strcmp(found, value) != 0)
 			return "The query has two different ids.";
-		if (!is_plain(value))
+		if (!is_plain_id(value))
 			return "The query's id must be printable ASCII, without a semicolon.";
 		found = value;
 	}

@@ -10,7 +10,7 @@
 #include "miscadmin.h"
 
 #include "common/args.h"
-#include "common/headers.h"
+#include "message/syntax.h"
 #include "webhook/secrets.h"
 
 #define SECRET_PREFIX "whsec_"
@@ -78,7 +78,7 @@ add_text_keys(IdemSecrets *secrets, const char *secret)
 {
 	IdemBytes given = idem_utf8(secret);
 	IdemBytes line = given;
-	IdemBytes trimmed = idem_trim(given.data, IDEM_BLANKS);
+	IdemBytes trimmed = idem_trim(given.data);
 
 	while (line.length > 0 && strchr("\r\n", line.data[line.length - 1]))
 		line.length--;

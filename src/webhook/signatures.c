@@ -2,19 +2,19 @@
  * signatures.c
  *	  Reading a webhook's signature header.
  *
- * One grammar serves every provider: commas or blanks part the items, and an
- * item with a label that we do not know is of another scheme, and passed over.
+ * One grammar serves every provider.  Commas or blanks separate the items.  An
+ * item whose label we do not know belongs to another scheme, and is skipped.
  */
 #include "postgres.h"
 
-#include "common/headers.h"
+#include "message/syntax.h"
 #include "webhook/signatures.h"
 
 #define SEPARATORS IDEM_BLANKS ","
 
 /* Read up to one of the given characters, and pass the blanks that follow. */
 static IdemBytes
-read_word(const char **cursor, const char *endings)
+read_signature_word(const char **cursor, const char *endings)
 {
 	IdemBytes word = {*cursor, (int) strcspn(*cursor, endings)};
 
@@ -40,12 +40,13 @@ idem_signatures_parse(const IdemSignatureSyntax *syntax, const char *header, Ide
 
 		if (syntax->delimiter)
 		{
-			label = read_word(&header, syntax->delimiter == '=' ? SEPARATORS "=" : SEPARATORS);
+			label = read_signature_word(&header,
+										syntax->delimiter == '=' ? SEPARATORS "=" : SEPARATORS);
 			if (*header != syntax->delimiter)
 				continue;
 			header += 1 + strspn(header + 1, IDEM_BLANKS);
 		}
-		value = read_word(&header, SEPARATORS);
+		value = read_signature_word(&header, SEPARATORS);
 
 		if (!syntax->delimiter || is_label(label, syntax->signature_label))
 		{

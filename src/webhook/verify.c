@@ -14,45 +14,49 @@
 #include "common/digest.h"
 #include "webhook/delivery.h"
 
-/* As seconds this is the year 5138, and as milliseconds 1973. */
+/* A timestamp from here up is in milliseconds: that is 1973, and as seconds it would be 5138. */
 #define LEAST_MILLISECONDS INT64CONST(100000000000)
 
 static void
-check(bool succeeded)
+check_hmac(bool succeeded)
 {
 	if (!succeeded)
 		elog(ERROR, "OpenSSL could not compute HMAC-SHA256");
 }
 
 static void
-add(pg_hmac_ctx *hmac, IdemBytes bytes)
+hmac_add_bytes(pg_hmac_ctx *hmac, IdemBytes bytes)
 {
-	check(pg_hmac_update(hmac, (const uint8 *) bytes.data, bytes.length) == 0);
+	check_hmac(pg_hmac_update(hmac, (const uint8 *) bytes.data, bytes.length) == 0);
 }
 
 static IdemDigest
-sign(const IdemProvider *provider, const IdemBytes *parts, IdemBytes key)
+compute_signature(const IdemProvider *provider, const IdemBytes *parts, IdemBytes key)
 {
 	pg_hmac_ctx *hmac = pg_hmac_create(PG_SHA256);
 	IdemDigest digest;
 
-	check(hmac != NULL && pg_hmac_init(hmac, (const uint8 *) key.data, key.length) == 0);
+	check_hmac(hmac != NULL && pg_hmac_init(hmac, (const uint8 *) key.data, key.length) == 0);
 	for (int i = 0; i < IDEM_MAX_SEGMENTS; i++)
 	{
 		const IdemSegment *segment = &provider->signed_bytes[i];
 
 		if (parts[segment->part].data == NULL)
 			continue;
-		add(hmac, idem_utf8(segment->before));
-		add(hmac, parts[segment->part]);
-		add(hmac, idem_utf8(segment->after));
+		hmac_add_bytes(hmac, idem_utf8(segment->before));
+		hmac_add_bytes(hmac, parts[segment->part]);
+		hmac_add_bytes(hmac, idem_utf8(segment->after));
 	}
-	check(pg_hmac_final(hmac, digest.bytes, sizeof(digest.bytes)) == 0);
+	check_hmac(pg_hmac_final(hmac, digest.bytes, sizeof(digest.bytes)) == 0);
 	pg_hmac_free(hmac);
 	return digest;
 }
 
-/* The right signature is encoded, rather than the sender's decoded, which could fail. */
+/*
+ * Did the sender give this signature?  We encode ours rather than decode the
+ * sender's, since decoding raises an error on bad input.  The comparison takes
+ * constant time, so its duration tells a forger nothing.
+ */
 static bool
 is_among_signatures(const IdemDelivery *delivery, IdemDigest digest)
 {
@@ -74,34 +78,35 @@ is_among_signatures(const IdemDelivery *delivery, IdemDigest digest)
 }
 
 static IdemBytes
-part(const char *string)
+optional_utf8(const char *string)
 {
 	return string ? idem_utf8(string) : (IdemBytes){0};
 }
 
 static bool
-is_signed(const IdemDelivery *delivery, IdemSecrets secrets, const char *query_id)
+is_signed_with_any(const IdemDelivery *delivery, IdemSecrets secrets, const char *query_id)
 {
 	IdemBytes parts[IDEM_PART_COUNT] = {
 		[IDEM_PART_BODY] = delivery->body,
-		[IDEM_PART_TIMESTAMP] = part(delivery->timestamp),
-		[IDEM_PART_ID] = part(delivery->id),
-		[IDEM_PART_QUERY_ID] = part(query_id),
+		[IDEM_PART_TIMESTAMP] = optional_utf8(delivery->timestamp),
+		[IDEM_PART_ID] = optional_utf8(delivery->id),
+		[IDEM_PART_QUERY_ID] = optional_utf8(query_id),
 	};
 
 	for (int i = 0; i < secrets.count; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (is_among_signatures(delivery, sign(delivery->provider, parts, secrets.keys[i])))
+		if (is_among_signatures(delivery,
+								compute_signature(delivery->provider, parts, secrets.keys[i])))
 			return true;
 	}
 	return false;
 }
 
 static const char *
-check_age(const IdemDelivery *delivery, IdemDuration tolerance)
+check_timestamp_age(const IdemDelivery *delivery, IdemDuration tolerance)
 {
-	int64 sent = strtoll(delivery->timestamp, NULL, 10); /* which stops at the largest value */
+	int64 sent = strtoll(delivery->timestamp, NULL, 10); /* saturates on overflow */
 	int64 now = timestamptz_to_time_t(GetCurrentTimestamp());
 
 	if (delivery->provider->milliseconds && sent >= LEAST_MILLISECONDS)
@@ -119,11 +124,13 @@ idem_delivery_verify(const IdemDelivery *delivery, IdemSecrets secrets, IdemDura
 	const char *query_id = delivery->query_id;
 
 	/* Mercado Pago's docs sign the query's id in lower case, and its SDK as it is. */
-	if (!is_signed(delivery, secrets, query_id) &&
-		!(query_id && is_signed(delivery, secrets, asc_tolower(query_id, strlen(query_id)))))
+	if (!is_signed_with_any(delivery, secrets, query_id) &&
+		!(query_id &&
+		  is_signed_with_any(delivery, secrets, asc_tolower(query_id, strlen(query_id)))))
 		return "No signature matches.";
 
 	if (tolerance == IDEM_UNSET && delivery->provider->tolerance > 0)
 		tolerance = idem_seconds(delivery->provider->tolerance);
-	return delivery->timestamp && tolerance != IDEM_UNSET ? check_age(delivery, tolerance) : NULL;
+	return delivery->timestamp && tolerance != IDEM_UNSET ? check_timestamp_age(delivery, tolerance)
+														  : NULL;
 }

@@ -25,12 +25,16 @@ fuzz_one(const char *bytes, int length, const char *string)
 	bool weak =
 		star || matches(&weak_regex, "(" LIST ",)?" GAP "(W/)?" ECHOED GAP "(," LIST ")?", string);
 
-	CHECK(evaluate("GET", OURS, string, NULL) == (weak ? NOT_MODIFIED : GO_ON));
-	CHECK(evaluate("PUT", OURS, string, NULL) == (list && !weak ? GO_ON : PRECONDITION_FAILED));
-	CHECK(evaluate("PUT", NULL, string, NULL) == (list || star ? GO_ON : PRECONDITION_FAILED));
-	CHECK(evaluate("PUT", OURS, NULL, string) == (strong ? GO_ON : PRECONDITION_FAILED));
-	CHECK(evaluate("PUT", "W/" OURS, NULL, string) == (star ? GO_ON : PRECONDITION_FAILED));
-	CHECK(evaluate("PUT", NULL, NULL, string) == PRECONDITION_FAILED);
-	CHECK(evaluate("GET", NULL, string, string) == GO_ON);
-	CHECK(evaluate("DELETE", NULL, string, string) == GO_ON);
+	CHECK(evaluate_preconditions("GET", OURS, string, NULL) == (weak ? NOT_MODIFIED : GO_ON));
+	CHECK(evaluate_preconditions("PUT", OURS, string, NULL) ==
+		  (list && !weak ? GO_ON : PRECONDITION_FAILED));
+	CHECK(evaluate_preconditions("PUT", NULL, string, NULL) ==
+		  (list || star ? GO_ON : PRECONDITION_FAILED));
+	CHECK(evaluate_preconditions("PUT", OURS, NULL, string) ==
+		  (strong ? GO_ON : PRECONDITION_FAILED));
+	CHECK(evaluate_preconditions("PUT", "W/" OURS, NULL, string) ==
+		  (star ? GO_ON : PRECONDITION_FAILED));
+	CHECK(evaluate_preconditions("PUT", NULL, NULL, string) == PRECONDITION_FAILED);
+	CHECK(evaluate_preconditions("GET", NULL, string, string) == GO_ON);
+	CHECK(evaluate_preconditions("DELETE", NULL, string, string) == GO_ON);
 }
