@@ -10,6 +10,7 @@
 #include "common/compat.h"
 #include "common/settings.h"
 #include "common/shared.h"
+#include "http/documentation.h"
 #include "keys/keys.h"
 #include "purge/purge.h"
 #include "versions/usage.h"
@@ -23,6 +24,7 @@ void
 _PG_init(void)
 {
 	idem_settings_init();
+	idem_documentation_init();
 	MarkGUCPrefixReserved("idempotency");
 	idem_counters_init();
 	idem_keys_init();

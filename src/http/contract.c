@@ -7,6 +7,7 @@
 #include "common/headers.h"
 #include "common/privileges.h"
 #include "common/problem.h"
+#include "http/documentation.h"
 #include "http/key_header.h"
 #include "keys/keys.h"
 #include "message/syntax.h"
@@ -57,12 +58,13 @@ reserve_http_request(const IdemRequest *request)
 	if (result.outcome == IDEM_REPLAY)
 		result.response.headers = mark_replayed(result.response.headers);
 	else if (result.outcome == IDEM_MISMATCH)
-		result.response = idem_problem(
-			422, "This Idempotency-Key was used for another request. Send a new key.", NULL, NIL);
+		result.response =
+			idem_problem(422, "This Idempotency-Key was used for another request. Send a new key.",
+						 idem_documentation_url(), NIL);
 	else if (result.outcome == IDEM_IN_PROGRESS)
 		idem_explain_in_progress(
 			&result, "A request with this Idempotency-Key is in progress. Retry it unchanged.",
-			NULL);
+			idem_documentation_url());
 	return result;
 }
 
@@ -87,9 +89,10 @@ idem_http_reserve(PG_FUNCTION_ARGS)
 	if (unkeyed)
 		result = idem_result(IDEM_UNKEYED, NULL, IDEM_NO_STATUS);
 	else if (header == NULL)
-		result = idem_invalid(400, "This request needs an Idempotency-Key header.", NULL);
+		result = idem_invalid(400, "This request needs an Idempotency-Key header.",
+							  idem_documentation_url());
 	else if ((problem = idem_key_header_parse(header, key)) != NULL)
-		result = idem_invalid(400, problem, NULL);
+		result = idem_invalid(400, problem, idem_documentation_url());
 	else
 	{
 		request.operation = psprintf("%s %s", method, target);
