@@ -173,24 +173,17 @@ idem_is_invalidated(IdemIds subjects, IdemIds unseen)
 	return found;
 }
 
-static void
-scan_between(IdemScan *scan, IdemTable *table, int64 from, int64 before)
+/* Delete the records before the horizon, from *from on, and leave that at the last id reached. */
+static int64
+delete_seen_records(IdemTable *table, int64 *from, int64 horizon, int64 max_rows)
 {
 	ScanKeyData keys[2];
-
-	ScanKeyInit(&keys[0], 1, BTGreaterEqualStrategyNumber, F_INT8GE, Int64GetDatum(from));
-	ScanKeyInit(&keys[1], 1, BTLessStrategyNumber, F_INT8LT, Int64GetDatum(before));
-	idem_scan_begin(scan, table, BY_XID, keys, lengthof(keys), IDEM_SCAN_LATEST);
-}
-
-/* Delete from *from on, and leave it at the last id reached. */
-static int64
-delete_between(IdemTable *table, int64 *from, int64 before, int64 max_rows)
-{
 	IdemScan scan;
 	int64 deleted = 0;
 
-	scan_between(&scan, table, *from, before);
+	ScanKeyInit(&keys[0], 1, BTGreaterEqualStrategyNumber, F_INT8GE, Int64GetDatum(*from));
+	ScanKeyInit(&keys[1], 1, BTLessStrategyNumber, F_INT8LT, Int64GetDatum(horizon));
+	idem_scan_begin(&scan, table, BY_XID, keys, lengthof(keys), IDEM_SCAN_LATEST);
 	while (deleted < max_rows && idem_scan_next(&scan))
 	{
 		*from = xid_of(&scan);
@@ -200,25 +193,47 @@ delete_between(IdemTable *table, int64 *from, int64 before, int64 max_rows)
 	return deleted;
 }
 
+static int64
+next_xid(void)
+{
+	return (int64) U64FromFullTransactionId(ReadNextFullTransactionId());
+}
+
+/*
+ * A record whose id this server has yet to assign came by logical replication.
+ * No filler's snapshot sees that id, so its subject could never be cached.
+ *
+ * The next id is read again once the scan has its snapshot.  A transaction of
+ * this server may have begun and committed since the first reading, and to
+ * delete its record would bring an invalidated value back.
+ */
+static int64
+delete_replicated_records(IdemTable *table, int64 max_rows)
+{
+	ScanKeyData key;
+	IdemScan scan;
+	int64 deleted = 0;
+
+	ScanKeyInit(&key, 1, BTGreaterEqualStrategyNumber, F_INT8GE, Int64GetDatum(next_xid()));
+	idem_scan_begin(&scan, table, BY_XID, &key, 1, IDEM_SCAN_LATEST);
+	while (deleted < max_rows && idem_scan_next(&scan))
+		if (xid_of(&scan) >= next_xid())
+			deleted += idem_table_delete(table, &scan.slot->tts_tid, false);
+	idem_scan_end(&scan);
+	return deleted;
+}
+
 /* Delete the records before the horizon.  The batch's position is an id here, not a moment. */
 int64
 idem_invalidations_purge(int64 horizon, IdemPurgeBatch *batch)
 {
 	IdemTable table;
-	int64 unassigned;
 	int64 deleted;
 
 	if (!idem_table_try_open(&table, &invalidations, RowExclusiveLock))
 		return 0;
-	deleted = delete_between(&table, &batch->from, horizon, batch->max_rows);
-
-	/*
-	 * A record whose id this server has yet to assign came by logical
-	 * replication.  No snapshot sees it, so its subject could never be cached.
-	 */
-	unassigned = (int64) U64FromFullTransactionId(ReadNextFullTransactionId());
-	deleted += delete_between(&table, &unassigned, PG_INT64_MAX, batch->max_rows - deleted);
-
+	deleted = delete_seen_records(&table, &batch->from, horizon, batch->max_rows);
+	deleted += delete_replicated_records(&table, batch->max_rows - deleted);
 	idem_table_close(&table);
 	return deleted;
 }

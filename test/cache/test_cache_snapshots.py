@@ -3,7 +3,7 @@
 import pytest
 
 from caching import fill, get, invalidate, put
-from support import value
+from support import in_background, value, wait_until_waiting
 
 
 def buffers_of_a_hit(db):
@@ -81,3 +81,34 @@ def test_only_the_connection_that_rolled_back_knows_of_it(connect, db):
     db.execute("BEGIN; CREATE TABLE never (); ROLLBACK")
     assert not put(db, tokens["here"], "here")
     assert put(other, tokens["there"], "there")
+
+
+def test_the_purge_takes_no_new_record_for_a_replicated_one(start_cluster):
+    """The writer gets its id, and commits, just as the purge starts to look for unassigned ids."""
+    server = start_cluster({"idempotency.purge_interval": 0, "autovacuum": "off",
+                            "wal_level": "minimal", "max_wal_senders": 0})  # A lock takes no id.
+    name = server.create_database()
+    with server.connect(name) as db, server.connect(name) as purger, server.connect(name) as writer:
+        db.execute("""
+            CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                PERFORM pg_advisory_xact_lock(1);
+                RETURN OLD;
+            END $$;
+            CREATE TRIGGER pause BEFORE DELETE ON idem_store.cache_invalidations
+                FOR EACH ROW EXECUTE FUNCTION pause()""")
+        invalidate(db)
+        fill(db)
+
+        db.execute("SELECT pg_advisory_lock(1)")
+        purging = in_background(value, purger, "SELECT idem_purge()")
+        wait_until_waiting(db, purger.info.backend_pid)
+        locking = in_background(writer.execute, "BEGIN; ALTER INDEX"
+                                " idem_store.cache_invalidations_xid_idx SET TABLESPACE pg_default")
+        wait_until_waiting(db, writer.info.backend_pid)
+        db.execute("SELECT pg_advisory_unlock(1)")
+        locking.result()
+        wait_until_waiting(db, purger.info.backend_pid)
+        invalidate(writer)
+        writer.execute("COMMIT")
+
+        assert (purging.result(), get(db).outcome) == (1, "fill")
