@@ -50,12 +50,12 @@ typedef struct IdemProvider
 	bool base64_signature; /* otherwise hexadecimal */
 	bool base64_secret;    /* otherwise its text is the key */
 	bool milliseconds;     /* a timestamp may be in these as well as in seconds */
+	bool expects_401;      /* for a bad signature, rather than 400 */
 	int tolerance;         /* in seconds; 0 for none */
 	const char *id_member; /* of the body */
 	const char *id_parameter;
 	const char *resource_type; /* a body of this "type" has its resource's id in id_member */
 	const char *probe_field;   /* marks an unsigned form that only checks the endpoint */
-	bool expects_401;          /* for a bad signature, rather than 400 */
 } IdemProvider;
 
 /* Raises an error if there is none of that name, in any letter case. */
