@@ -21,7 +21,7 @@ PG_FUNCTION_INFO_V1(idem_cache_invalidate_tag);
 PG_FUNCTION_INFO_V1(idem_cache_invalidate_trigger);
 PG_FUNCTION_INFO_V1(idem_cache_forget);
 
-/* A hit probes an index once for each. */
+/* A hit probes the index of invalidations once for each tag. */
 #define MAX_TAGS 1000
 
 #define DEFAULT_LEASE (10 * USECS_PER_SEC)
@@ -33,7 +33,7 @@ return_bool(FunctionCallInfo fcinfo, bool value)
 }
 
 static IdemCacheKey
-arg_key(FunctionCallInfo fcinfo)
+arg_cache_key(FunctionCallInfo fcinfo)
 {
 	const char *scope = idem_arg_name(fcinfo, 0, "scope");
 	const char *key = idem_arg_name(fcinfo, 1, "key");
@@ -42,13 +42,13 @@ arg_key(FunctionCallInfo fcinfo)
 }
 
 static int64
-arg_token(FunctionCallInfo fcinfo)
+arg_fill_token(FunctionCallInfo fcinfo)
 {
 	return DatumGetInt64(idem_arg_required(fcinfo, 2, INT8OID, "token"));
 }
 
 static int64
-subject_of_tag(const char *tag)
+subject_of_checked_tag(const char *tag)
 {
 	idem_check_name(strlen(tag), "tag");
 	return idem_subject_of_tag(tag);
@@ -68,13 +68,13 @@ arg_subjects(FunctionCallInfo fcinfo, int n, IdemCacheKey id)
 	tags = count > 0 ? idem_arg_text_array(fcinfo, n, "tags", &count) : NULL;
 	subjects = palloc(sizeof(int64) * (count + 1));
 	for (int i = 0; i < count; i++)
-		subjects[i] = subject_of_tag(tags[i]);
+		subjects[i] = subject_of_checked_tag(tags[i]);
 	subjects[count] = id.subject;
 	return idem_ids_make(subjects, count + 1);
 }
 
 static Datum
-return_answer(FunctionCallInfo fcinfo, IdemCacheAnswer answer)
+return_cache_answer(FunctionCallInfo fcinfo, IdemCacheAnswer answer)
 {
 	IdemField fields[] = {
 		idem_text_field(idem_outcome_names[answer.outcome]),
@@ -91,7 +91,7 @@ return_answer(FunctionCallInfo fcinfo, IdemCacheAnswer answer)
 Datum
 idem_cache_get(PG_FUNCTION_ARGS)
 {
-	IdemCacheRequest request = {.id = arg_key(fcinfo)};
+	IdemCacheRequest request = {.id = arg_cache_key(fcinfo)};
 
 	request.subjects = arg_subjects(fcinfo, 2, request.id);
 	request.wait = idem_arg_duration(fcinfo, 3, "wait");
@@ -100,7 +100,7 @@ idem_cache_get(PG_FUNCTION_ARGS)
 		request.lease = DEFAULT_LEASE;
 
 	idem_require_grant("idem_cache_get()", IDEM_READ);
-	return return_answer(fcinfo, idem_cache_look_up(&request));
+	return return_cache_answer(fcinfo, idem_cache_look_up(&request));
 }
 
 /* The TTL less a random part of it, so that entries filled together do not expire together. */
@@ -131,8 +131,8 @@ arg_jittered_ttl(FunctionCallInfo fcinfo, int ttl_at, int jitter_at)
 Datum
 idem_cache_put(PG_FUNCTION_ARGS)
 {
-	IdemCacheKey id = arg_key(fcinfo);
-	int64 token = arg_token(fcinfo);
+	IdemCacheKey id = arg_cache_key(fcinfo);
+	int64 token = arg_fill_token(fcinfo);
 	IdemPayload value = idem_arg_payload(fcinfo, 3, "value");
 	IdemDuration ttl = arg_jittered_ttl(fcinfo, 4, 6);
 	IdemDuration stale = idem_arg_duration(fcinfo, 5, "stale");
@@ -145,8 +145,8 @@ idem_cache_put(PG_FUNCTION_ARGS)
 Datum
 idem_cache_release(PG_FUNCTION_ARGS)
 {
-	IdemCacheKey id = arg_key(fcinfo);
-	int64 token = arg_token(fcinfo);
+	IdemCacheKey id = arg_cache_key(fcinfo);
+	int64 token = arg_fill_token(fcinfo);
 
 	idem_require_grant("idem_cache_release()", IDEM_WRITE);
 	return return_bool(fcinfo, idem_cache_give_up(id, token));
@@ -155,7 +155,7 @@ idem_cache_release(PG_FUNCTION_ARGS)
 Datum
 idem_cache_invalidate(PG_FUNCTION_ARGS)
 {
-	IdemCacheKey id = arg_key(fcinfo);
+	IdemCacheKey id = arg_cache_key(fcinfo);
 
 	idem_require_grant("idem_cache_invalidate()", IDEM_WRITE);
 	idem_invalidate(id.subject);
@@ -172,7 +172,10 @@ idem_cache_invalidate_tag(PG_FUNCTION_ARGS)
 	return return_bool(fcinfo, true);
 }
 
-/* Whoever may write the table must invalidate, so the grant that counts is its owner's. */
+/*
+ * Every write to the table must invalidate, even one by a role that may not use
+ * the cache.  So the trigger needs a grant for the table's owner, not the writer.
+ */
 Datum
 idem_cache_invalidate_trigger(PG_FUNCTION_ARGS)
 {
@@ -196,9 +199,9 @@ idem_cache_invalidate_trigger(PG_FUNCTION_ARGS)
 						quote_literal_cstr(quote_identifier(GetUserNameFromId(owner, false)))));
 
 	for (int i = 0; i < call->tg_trigger->tgnargs; i++)
-		idem_invalidate(subject_of_tag(call->tg_trigger->tgargs[i]));
+		idem_invalidate(subject_of_checked_tag(call->tg_trigger->tgargs[i]));
 
-	/* Fired before a row is written, it lets the row through. */
+	/* As a BEFORE ROW trigger we must return the row, or the write would be skipped. */
 	return PointerGetDatum(TRIGGER_FIRED_BY_UPDATE(call->tg_event) ? call->tg_newtuple
 																   : call->tg_trigtuple);
 }

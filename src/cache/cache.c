@@ -9,7 +9,8 @@
  *   inherits them.  Whatever the caller reads afterwards sees at least the rest.
  * - Every get checks the value against the invalidations (invalidation.c), as
  *   they stand at that moment, whatever the caller's isolation level.
- * - An invalidation is kept until nobody can miss it (entries.c).
+ * - The purge keeps an invalidation until every value, fill and snapshot has
+ *   seen its transaction (entries.c).
  *
  * Leases only save work.  The promise would hold if every caller filled.
  */
@@ -23,73 +24,27 @@
 #include "cache/cache.h"
 #include "cache/etag.h"
 #include "cache/invalidation.h"
+#include "cache/token.h"
 #include "common/settings.h"
 #include "keys/lock.h"
-
-/* When this backend last had writes that it may have read, and that may never commit. */
-static int64 undone_at;
-
-/* The last result of next_moment(). */
-static int64 last_moment;
-
-/* If the clock has been set back, follow it.  Otherwise no put would succeed until it caught up. */
-static void
-follow_clock_back(void)
-{
-	if (idem_is_from_future(last_moment))
-	{
-		last_moment = GetCurrentTimestamp();
-		undone_at = Min(undone_at, last_moment);
-	}
-}
-
-/* The clock, but never the same twice.  Tokens are these, so a crash does not repeat them. */
-static int64
-next_moment(void)
-{
-	TimestampTz now = GetCurrentTimestamp();
-
-	follow_clock_back();
-	last_moment = Max(now, last_moment + 1);
-	return last_moment;
-}
-
-static void
-at_transaction_end(XactEvent event, void *unused)
-{
-	if ((event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE) &&
-		TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		undone_at = next_moment();
-}
-
-static void
-at_savepoint_end(SubXactEvent event, SubTransactionId ended, SubTransactionId parent, void *unused)
-{
-	if (event == SUBXACT_EVENT_ABORT_SUB && TransactionIdIsValid(GetCurrentTransactionIdIfAny()))
-		undone_at = next_moment();
-}
 
 void
 idem_cache_init(void)
 {
-	/* Loaded in mid-transaction, we cannot know whether a savepoint was rolled back. */
-	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		undone_at = next_moment();
-	RegisterXactCallback(at_transaction_end, NULL);
-	RegisterSubXactCallback(at_savepoint_end, NULL);
+	idem_cache_token_init();
 	idem_entries_init();
 }
 
-/* While a row lives it holds back the purge of invalidations, so its life is limited. */
+/* A row holds back the purge of invalidations, so none may outlive idempotency.cache_max_ttl. */
 static TimestampTz
-limited(TimestampTz now, IdemDuration life)
+capped_end_of_life(TimestampTz now, IdemDuration life)
 {
 	return now + Min(life, idem_seconds(idem_cache_max_ttl));
 }
 
 /* Answer hit if there is a fresh value, stale if there is one and that will do, or else busy. */
 static IdemCacheAnswer
-read_value(IdemTable *table, const IdemCacheRequest *request, bool stale_will_do)
+answer_from_value(IdemTable *table, const IdemCacheRequest *request, bool stale_will_do)
 {
 	IdemCacheAnswer answer = {.outcome = IDEM_BUSY};
 	TimestampTz now = GetCurrentTimestamp();
@@ -97,6 +52,11 @@ read_value(IdemTable *table, const IdemCacheRequest *request, bool stale_will_do
 
 	if (idem_entries_find_value(table, request->id, request->subjects, now, stale_will_do, &entry))
 	{
+		/*
+		 * Fetch what is stored out of line now, while our lock on the table keeps
+		 * a rewrite from moving it, and the statement's snapshot keeps vacuum from
+		 * removing it.
+		 */
 		answer.outcome = now < entry.fresh_until ? IDEM_HIT : IDEM_STALE;
 		answer.value = idem_payload_detoast(entry.value);
 		answer.etag = entry.etag ? pg_detoast_datum_packed(entry.etag) : NULL;
@@ -108,9 +68,9 @@ static IdemCacheAnswer
 start_fill(IdemTable *table, const IdemCacheRequest *request)
 {
 	IdemEntry fill = {
-		.token = next_moment(),
+		.token = idem_cache_token_next(),
 		.fresh_until = IDEM_NEVER,
-		.expires_at = limited(GetCurrentTimestamp(), request->lease),
+		.expires_at = capped_end_of_life(GetCurrentTimestamp(), request->lease),
 		.unseen = idem_unseen_add((IdemIds){0}),
 		.subjects = request->subjects,
 	};
@@ -120,11 +80,16 @@ start_fill(IdemTable *table, const IdemCacheRequest *request)
 }
 
 /*
- * There was no fresh value.  A lock makes one step of looking for a lease and
- * taking one, and whoever finds it taken knows that another is about to fill.
+ * There was no fresh value, so start a fill unless another caller has one.
+ *
+ * Two callers could each find no lease, and each insert one.  An advisory lock
+ * on the key's hash makes one step of the look and the insert.  Nobody waits
+ * for that lock: its holder is about to fill, which is as good as a lease.  It
+ * is released straight after the insert, since others see even an uncommitted
+ * lease, and a transaction that missed many keys would fill the lock table.
  */
 static IdemCacheAnswer
-miss(IdemTable *table, const IdemCacheRequest *request)
+answer_cache_miss(IdemTable *table, const IdemCacheRequest *request)
 {
 	uint64 subject = request->id.subject;
 	IdemCacheAnswer answer;
@@ -138,8 +103,8 @@ miss(IdemTable *table, const IdemCacheRequest *request)
 	taken = (!XactReadOnly && !locked) ||
 			idem_entries_being_filled(table, request->id, GetCurrentTimestamp());
 
-	/* Read again, as the lease may have just ended in a put. */
-	answer = read_value(table, request, taken);
+	/* Read again: if we found no lease, its put may have committed since the first read. */
+	answer = answer_from_value(table, request, taken);
 	if (answer.outcome == IDEM_BUSY && XactReadOnly)
 		answer.outcome = IDEM_BYPASS;
 	else if (answer.outcome == IDEM_BUSY && !taken)
@@ -151,15 +116,15 @@ miss(IdemTable *table, const IdemCacheRequest *request)
 }
 
 static IdemCacheAnswer
-try_once(const IdemCacheRequest *request)
+look_up_once(const IdemCacheRequest *request)
 {
 	IdemCacheAnswer answer;
 	IdemTable table;
 
 	idem_entries_open(&table, AccessShareLock);
-	answer = read_value(&table, request, false);
+	answer = answer_from_value(&table, request, false);
 	if (answer.outcome != IDEM_HIT)
-		answer = miss(&table, request);
+		answer = answer_cache_miss(&table, request);
 	idem_table_close(&table);
 
 	if (answer.outcome == IDEM_FILL)
@@ -167,9 +132,9 @@ try_once(const IdemCacheRequest *request)
 	return answer;
 }
 
-/* The answer lives in a child of the caller's memory context. */
+/* Poll while the key is busy.  The answer lives in a child of the caller's memory context. */
 static IdemCacheAnswer
-keep_trying(const IdemCacheRequest *request)
+wait_for_value(const IdemCacheRequest *request)
 {
 	MemoryContext caller = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "idempotency wait", ALLOCSET_DEFAULT_SIZES));
@@ -179,7 +144,7 @@ keep_trying(const IdemCacheRequest *request)
 	while (answer.outcome == IDEM_BUSY && idem_poll_pause(&poll))
 	{
 		MemoryContextReset(CurrentMemoryContext);
-		answer = try_once(request);
+		answer = look_up_once(request);
 	}
 	MemoryContextSwitchTo(caller);
 	return answer;
@@ -194,8 +159,8 @@ idem_cache_look_up(const IdemCacheRequest *request)
 	if (RecoveryInProgress())
 		return (IdemCacheAnswer){.outcome = IDEM_BYPASS};
 
-	answer = try_once(request);
-	return answer.outcome == IDEM_BUSY && request->wait > 0 ? keep_trying(request) : answer;
+	answer = look_up_once(request);
+	return answer.outcome == IDEM_BUSY && request->wait > 0 ? wait_for_value(request) : answer;
 }
 
 /* Delete a fill, unless it has been taken over or purged, or that is happening now. */
@@ -204,15 +169,6 @@ end_fill(IdemTable *table, IdemCacheKey id, int64 token, IdemEntry *fill)
 {
 	return idem_entries_find_fill(table, id, token, fill) &&
 		   idem_table_delete(table, &fill->version, false);
-}
-
-/* A value read since writes were undone may hold data that never existed for anyone else. */
-static bool
-is_worth_storing(const IdemEntry *entry)
-{
-	follow_clock_back();
-	return entry->token > undone_at && !idem_is_from_future(entry->token) &&
-		   !idem_is_invalidated(entry->subjects, entry->unseen);
 }
 
 /* End a fill with its value, and say whether that was stored. */
@@ -228,14 +184,18 @@ idem_cache_store(IdemCacheKey id, int64 token, IdemPayload value, IdemDuration t
 	idem_entries_open(&table, RowExclusiveLock);
 	if (end_fill(&table, id, token, &entry))
 	{
-		/* The value may have been read by this transaction, and its snapshot be the older. */
+		/*
+		 * The get may have run in another transaction, and this one have read the
+		 * value under an older snapshot.  So count what either could not see.
+		 */
 		entry.unseen = idem_unseen_add(entry.unseen);
-		stored = is_worth_storing(&entry);
+		stored = !idem_cache_token_predates_rollback(token) &&
+				 !idem_is_invalidated(entry.subjects, entry.unseen);
 	}
 	if (stored)
 	{
-		entry.fresh_until = limited(now, ttl);
-		entry.expires_at = limited(now, ttl + stale);
+		entry.fresh_until = capped_end_of_life(now, ttl);
+		entry.expires_at = capped_end_of_life(now, ttl + stale);
 		entry.value = value;
 		entry.etag = idem_field_pointer(idem_text_field(idem_etag_of(value, false)));
 		stored = idem_entries_add(&table, id, &entry);

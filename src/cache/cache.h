@@ -16,7 +16,7 @@ typedef struct IdemCacheRequest
 	IdemDuration lease;
 } IdemCacheRequest;
 
-/* Null pointers and zero are returned as NULL. */
+/* A row of idem_cache_result.  A null pointer, or a token of zero, is returned as NULL. */
 typedef struct IdemCacheAnswer
 {
 	IdemOutcome outcome;

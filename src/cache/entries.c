@@ -7,7 +7,8 @@
  * another transaction is using is left for later.  So nobody waits, and a
  * filler that hangs with its transaction open cannot keep a key past its lease.
  * Two puts that overlap can leave two values, and either may be served, since
- * each is checked against the invalidations for itself.
+ * each is checked against the invalidations for itself.  A row from before the
+ * clock was set back is ignored, and is replaced like an older one.
  */
 #include "postgres.h"
 
@@ -17,6 +18,7 @@
 
 #include "cache/entries.h"
 #include "cache/invalidation.h"
+#include "cache/token.h"
 #include "common/compat.h"
 
 enum
@@ -68,19 +70,6 @@ static IdemTableDef entries = {
 	.indexes[BY_OLDEST_UNSEEN] = {1, {OLDEST_UNSEEN}},
 };
 
-/*
- * Was this token made before the clock was set back?  Its row's times then mean
- * nothing: a value would stay fresh, and a lease would keep other fillers out,
- * until the clock caught up.  So such a row is ignored, and is replaced like an
- * older one.  The second of slack is for tokens that run a little ahead of a
- * coarse clock.
- */
-bool
-idem_is_from_future(int64 token)
-{
-	return token > GetCurrentTimestamp() + USECS_PER_SEC;
-}
-
 void
 idem_entries_open(IdemTable *table, LOCKMODE lockmode)
 {
@@ -89,7 +78,7 @@ idem_entries_open(IdemTable *table, LOCKMODE lockmode)
 
 /* The index is on the key's hash, which is far quicker to compare than two strings. */
 static void
-scan_key(IdemScan *scan, IdemTable *table, IdemCacheKey id, IdemScanRows rows)
+begin_entry_scan(IdemScan *scan, IdemTable *table, IdemCacheKey id, IdemScanRows rows)
 {
 	ScanKeyData key;
 
@@ -98,7 +87,7 @@ scan_key(IdemScan *scan, IdemTable *table, IdemCacheKey id, IdemScanRows rows)
 }
 
 static bool
-column_is(IdemScan *scan, int column, const char *wanted)
+text_column_equals(IdemScan *scan, int column, const char *wanted)
 {
 	Datum value = idem_scan_field(scan, column).value;
 	text *stored = DatumGetTextPP(value);
@@ -116,26 +105,26 @@ column_is(IdemScan *scan, int column, const char *wanted)
  *
  * The scan runs backward.  An old snapshot, such as a dump's, keeps every value
  * and fill that the key has had since.  A btree orders equal keys by their place
- * in the table, and while vacuum can free nothing, new rows go ever further
- * toward its end.  So a backward scan meets the live row among the first.
+ * in the table, and while vacuum can free nothing, new rows go mostly toward
+ * its end.  So a backward scan usually meets the live row among the first.
  */
 static bool
-next_row(IdemScan *scan, IdemCacheKey id)
+next_entry_of_key(IdemScan *scan, IdemCacheKey id)
 {
 	while (idem_scan_previous(scan))
-		if (column_is(scan, SCOPE, id.scope) && column_is(scan, KEY, id.key))
+		if (text_column_equals(scan, SCOPE, id.scope) && text_column_equals(scan, KEY, id.key))
 			return true;
 	return false;
 }
 
 static int64
-token_of(IdemScan *scan)
+entry_token(IdemScan *scan)
 {
 	return DatumGetInt64(idem_scan_field(scan, TOKEN).value);
 }
 
 static bool
-is_fill(IdemScan *scan)
+entry_is_fill(IdemScan *scan)
 {
 	return idem_scan_field(scan, FRESH_UNTIL).isnull;
 }
@@ -190,10 +179,10 @@ idem_entries_find_value(IdemTable *table, IdemCacheKey id, IdemIds subjects, Tim
 	IdemScan scan;
 	bool found = false;
 
-	scan_key(&scan, table, id, IDEM_SCAN_LATEST);
-	while (!found && next_row(&scan, id))
+	begin_entry_scan(&scan, table, id, IDEM_SCAN_LATEST);
+	while (!found && next_entry_of_key(&scan, id))
 	{
-		if (is_fill(&scan) || idem_is_from_future(token_of(&scan)))
+		if (entry_is_fill(&scan) || idem_cache_token_is_future(entry_token(&scan)))
 			continue;
 		*entry = read_entry(&scan);
 		found = now < (stale_will_do ? entry->expires_at : entry->fresh_until) &&
@@ -209,16 +198,20 @@ idem_entries_find_fill(IdemTable *table, IdemCacheKey id, int64 token, IdemEntry
 	IdemScan scan;
 	bool found = false;
 
-	scan_key(&scan, table, id, IDEM_SCAN_LATEST);
-	while (!found && next_row(&scan, id))
-		found = is_fill(&scan) && token_of(&scan) == token;
+	begin_entry_scan(&scan, table, id, IDEM_SCAN_LATEST);
+	while (!found && next_entry_of_key(&scan, id))
+		found = entry_is_fill(&scan) && entry_token(&scan) == token;
 	if (found)
 		*entry = read_entry(&scan);
 	idem_scan_end(&scan);
 	return found;
 }
 
-/* Is there a live lease?  One that is not committed counts, as does one whose end is not. */
+/*
+ * Is there a lease that has not run out?  A dirty snapshot sees a fill whose get
+ * has not committed, and one whose put has not.  An MVCC snapshot would miss the
+ * first, and every caller would fill until that transaction ended.
+ */
 bool
 idem_entries_being_filled(IdemTable *table, IdemCacheKey id, TimestampTz now)
 {
@@ -227,10 +220,10 @@ idem_entries_being_filled(IdemTable *table, IdemCacheKey id, TimestampTz now)
 	bool found = false;
 
 	InitDirtySnapshot(dirty);
-	scan_key(&scan, table, id, IDEM_SCAN_ALL_VERSIONS);
-	while (!found && next_row(&scan, id))
-		found = is_fill(&scan) && idem_field_time(idem_scan_field(&scan, EXPIRES_AT)) > now &&
-				!idem_is_from_future(token_of(&scan)) && idem_scan_visible(&scan, &dirty);
+	begin_entry_scan(&scan, table, id, IDEM_SCAN_ALL_VERSIONS);
+	while (!found && next_entry_of_key(&scan, id))
+		found = entry_is_fill(&scan) && idem_field_time(idem_scan_field(&scan, EXPIRES_AT)) > now &&
+				!idem_cache_token_is_future(entry_token(&scan)) && idem_scan_visible(&scan, &dirty);
 	idem_scan_end(&scan);
 	return found;
 }
@@ -247,12 +240,12 @@ idem_entries_add(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
 	bool too_late = false;
 	IdemScan scan;
 
-	scan_key(&scan, table, id, IDEM_SCAN_LATEST);
-	while (next_row(&scan, id))
+	begin_entry_scan(&scan, table, id, IDEM_SCAN_LATEST);
+	while (next_entry_of_key(&scan, id))
 	{
-		if (is_fill(&scan) != fill)
+		if (entry_is_fill(&scan) != fill)
 			continue;
-		if (token_of(&scan) < entry->token || idem_is_from_future(token_of(&scan)))
+		if (entry_token(&scan) < entry->token || idem_cache_token_is_future(entry_token(&scan)))
 			(void) idem_table_delete(table, &scan.slot->tts_tid, false);
 		else if (!fill)
 			too_late = true;
@@ -265,7 +258,7 @@ idem_entries_add(IdemTable *table, IdemCacheKey id, const IdemEntry *entry)
 
 /* Delete the scan's current version, if it is live and no other transaction is writing it. */
 static bool
-delete_if_free(IdemScan *scan)
+delete_entry_if_free(IdemScan *scan)
 {
 	SnapshotData dirty;
 
@@ -293,9 +286,9 @@ idem_entries_forget(const char *scope)
 	idem_scan_begin(&scan, &table, BY_SUBJECT, NULL, 0, IDEM_SCAN_ALL_VERSIONS);
 	while (idem_scan_next(&scan))
 	{
-		if (scope != NULL && !column_is(&scan, SCOPE, scope))
+		if (scope != NULL && !text_column_equals(&scan, SCOPE, scope))
 			continue;
-		if (delete_if_free(&scan))
+		if (delete_entry_if_free(&scan))
 			deleted++;
 		else
 			idem_invalidate(DatumGetInt64(idem_scan_field(&scan, SUBJECT).value));
@@ -306,13 +299,15 @@ idem_entries_forget(const char *scope)
 }
 
 /*
- * The id before which every transaction is seen by every value, fill and
- * snapshot, or 0 if that cannot be learnt without waiting.
+ * Find the id before which every transaction is seen by every value, fill and
+ * snapshot.  Older invalidations can spoil nothing, and may be purged.  Return
+ * 0, which purges none, if the table of entries is locked.
  *
- * The order matters.  A snapshot that is gone by the first step has left its
- * fill for the second.  That step counts every version that vacuum must keep,
- * so it misses neither an uncommitted fill nor one that turns into a value
- * under the scan.
+ * Ask about the server's snapshots first, and read the table second.  A get
+ * inserts its fill before it gives up its snapshot, so one of the two steps
+ * counts it; in the other order it could slip between them.  The scan reads all
+ * versions, so it misses neither an uncommitted fill, nor one that turns into a
+ * value under the scan, nor a deleted value that a get is still checking.
  */
 static int64
 invalidation_horizon(void)

@@ -13,7 +13,7 @@ typedef struct IdemCacheKey
 {
 	const char *scope;
 	const char *key;
-	int64 subject;
+	int64 subject; /* the hash of both */
 } IdemCacheKey;
 
 /* A value or, while fresh_until is IDEM_NEVER, a fill whose lease ends at expires_at. */
@@ -22,14 +22,12 @@ typedef struct IdemEntry
 	int64 token;
 	TimestampTz fresh_until;
 	TimestampTz expires_at;
-	IdemIds unseen;
-	IdemIds subjects;
+	IdemIds unseen;   /* the transactions that the filler could not see */
+	IdemIds subjects; /* the hashes of the key and of its tags */
 	text *etag;
-	IdemPayload value; /* not yet fetched, if it is stored out of line */
-	ItemPointerData version;
+	IdemPayload value;       /* not yet fetched, if it is stored out of line */
+	ItemPointerData version; /* where the row was found */
 } IdemEntry;
-
-extern bool idem_is_from_future(int64 token);
 
 extern void idem_entries_init(void);
 extern void idem_entries_open(IdemTable *table, LOCKMODE lockmode);

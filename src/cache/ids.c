@@ -15,7 +15,7 @@
 #include "cache/ids.h"
 
 static int
-compare(const void *left, const void *right)
+compare_ids(const void *left, const void *right)
 {
 	int64 a = *(const int64 *) left;
 	int64 b = *(const int64 *) right;
@@ -23,14 +23,15 @@ compare(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-/* Sorts the values in place. */
+/* Make a set of an array, which is sorted in place. */
 IdemIds
 idem_ids_make(int64 *values, int count)
 {
-	qsort(values, count, sizeof(int64), compare);
-	return (IdemIds){values, (int) qunique(values, count, sizeof(int64), compare)};
+	qsort(values, count, sizeof(int64), compare_ids);
+	return (IdemIds){values, (int) qunique(values, count, sizeof(int64), compare_ids)};
 }
 
+/* The result may share memory with the right-hand set. */
 IdemIds
 idem_ids_union(IdemIds left, IdemIds right)
 {
@@ -70,9 +71,9 @@ idem_field_ids(IdemField field)
 	return (IdemIds){(int64 *) ARR_DATA_PTR(array), ARR_DIMS(array)[0]};
 }
 
-/* An id that is in use is within 2^31 of the next one, whose epoch is known. */
+/* Give an id its epoch.  One that is in use is within 2^31 of the next, whose epoch is known. */
 static int64
-widen(TransactionId xid, FullTransactionId next)
+widen_xid(TransactionId xid, FullTransactionId next)
 {
 	return (int64) U64FromFullTransactionId(next) + (int32) (xid - XidFromFullTransactionId(next));
 }
@@ -80,31 +81,37 @@ widen(TransactionId xid, FullTransactionId next)
 int64
 idem_widen_xid(TransactionId xid)
 {
-	return widen(xid, ReadNextFullTransactionId());
+	return widen_xid(xid, ReadNextFullTransactionId());
 }
 
-/* Add what one of this transaction's snapshots does not see. */
+/* Add the transactions that a snapshot does not see.  The lower of the two limits remains. */
 static IdemIds
-add_snapshot(IdemIds unseen, Snapshot snapshot)
+add_unseen_of_snapshot(IdemIds unseen, Snapshot snapshot)
 {
 	FullTransactionId next = ReadNextFullTransactionId();
 	TransactionId own = GetTopTransactionIdIfAny();
 	int64 *values = palloc(sizeof(int64) * (snapshot->xcnt + 2));
 	int count = 0;
 
-	/* A snapshot from before a promotion does not list its top-level transactions. */
-	int64 limit = widen(snapshot->takenDuringRecovery ? snapshot->xmin : snapshot->xmax, next);
+	/*
+	 * A snapshot that was taken on a standby, before its promotion, has an empty
+	 * xip.  All that we know it to see is what comes before its xmin.
+	 */
+	int64 limit = widen_xid(snapshot->takenDuringRecovery ? snapshot->xmin : snapshot->xmax, next);
 
 	if (unseen.count > 0)
 		limit = Min(limit, unseen.values[unseen.count - 1]);
 
 	values[count++] = limit;
 	for (uint32 i = 0; i < snapshot->xcnt; i++)
-		values[count++] = widen(snapshot->xip[i], next);
+		values[count++] = widen_xid(snapshot->xip[i], next);
 
-	/* No snapshot lists its own transaction, which may yet change what it has read. */
+	/*
+	 * A snapshot never lists its own transaction as running.  But that may yet
+	 * change the data and invalidate, and this must spoil the value too.
+	 */
 	if (TransactionIdIsValid(own))
-		values[count++] = widen(own, next);
+		values[count++] = widen_xid(own, next);
 
 	unseen = idem_ids_union(unseen, idem_ids_make(values, count));
 	while (unseen.values[unseen.count - 1] > limit)
@@ -114,25 +121,33 @@ add_snapshot(IdemIds unseen, Snapshot snapshot)
 
 /* Add a node of the server's heap of registered snapshots, its later siblings, and all below. */
 static IdemIds
-add_registered(IdemIds unseen, pairingheap_node *node)
+add_unseen_of_heap(IdemIds unseen, pairingheap_node *node)
 {
 	check_stack_depth();
 	for (; node != NULL; node = node->next_sibling)
 	{
-		unseen = add_snapshot(unseen, pairingheap_container(SnapshotData, ph_node, node));
-		unseen = add_registered(unseen, node->first_child);
+		unseen = add_unseen_of_snapshot(unseen, pairingheap_container(SnapshotData, ph_node, node));
+		unseen = add_unseen_of_heap(unseen, node->first_child);
 	}
 	return unseen;
 }
 
 /*
- * Add what this transaction's reads may still miss.  The latest snapshot would
- * not do, nor the active one: a query further up the stack of function calls, or
- * an open cursor, goes on reading under its own.
+ * Add the transactions that any read by this transaction may still miss.
  *
- * Each of those has registered its snapshot.  The server has no function that
- * lists them, but any one leads to the rest.  DO and CALL register none, and
- * keep theirs in the portal.
+ * Neither the latest snapshot nor the active one would do.  A query further up
+ * the stack of function calls, or an open cursor, goes on reading under an older
+ * one, and a value that it read would pass for newer than it is.
+ *
+ * Each of those has registered its snapshot, so we register ours and follow its
+ * links through the server's heap of them.  DO and CALL register none, and keep
+ * theirs in the portal.
+ *
+ * No function of the server can replace this walk.  GetOldestSnapshot() is gone
+ * in PostgreSQL 18, and compares by xmin, which all snapshots share while some
+ * old transaction stays open.  Counting everything from TransactionXmin on as
+ * unseen would be safe, but then a tag that was invalidated once could not be
+ * cached again until that old transaction ended.
  */
 IdemIds
 idem_unseen_add(IdemIds unseen)
@@ -142,10 +157,10 @@ idem_unseen_add(IdemIds unseen)
 
 	while (root->prev_or_parent != NULL)
 		root = root->prev_or_parent;
-	unseen = add_registered(unseen, root);
+	unseen = add_unseen_of_heap(unseen, root);
 	UnregisterSnapshot(active);
 
 	if (ActivePortal && ActivePortal->portalSnapshot)
-		unseen = add_snapshot(unseen, ActivePortal->portalSnapshot);
+		unseen = add_unseen_of_snapshot(unseen, ActivePortal->portalSnapshot);
 	return unseen;
 }

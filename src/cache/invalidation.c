@@ -49,7 +49,7 @@ static IdemTableDef invalidations = {
 };
 
 static uint64
-hash_string(const char *string, uint64 seed)
+hash_subject_part(const char *string, uint64 seed)
 {
 	return hash_bytes_extended((const unsigned char *) string, (int) strlen(string), seed);
 }
@@ -57,22 +57,22 @@ hash_string(const char *string, uint64 seed)
 int64
 idem_subject_of_key(const char *scope, const char *key)
 {
-	return (int64) hash_string(key, hash_string(scope, 1));
+	return (int64) hash_subject_part(key, hash_subject_part(scope, 1));
 }
 
 int64
 idem_subject_of_tag(const char *tag)
 {
-	return (int64) hash_string(tag, 0);
+	return (int64) hash_subject_part(tag, 0);
 }
 
 static int64
-xid_of(IdemScan *scan)
+record_xid(IdemScan *scan)
 {
 	return DatumGetInt64(idem_scan_field(scan, XID).value);
 }
 
-/* A transaction needs one record a subject, however often a trigger fires. */
+/* Record that this transaction invalidates a subject: once, however often a trigger fires. */
 void
 idem_invalidate(int64 subject)
 {
@@ -101,18 +101,18 @@ idem_invalidate(int64 subject)
 }
 
 static void
-set_keys_from(ScanKey keys, int64 subject, int64 xid)
+init_record_keys(ScanKey keys, int64 subject, int64 xid)
 {
 	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(subject));
 	ScanKeyInit(&keys[1], 2, BTGreaterEqualStrategyNumber, F_INT8GE, Int64GetDatum(xid));
 }
 
 static void
-restart_from(IdemScan *scan, int64 subject, int64 xid)
+rescan_records_from(IdemScan *scan, int64 subject, int64 xid)
 {
 	ScanKeyData keys[2];
 
-	set_keys_from(keys, subject, xid);
+	init_record_keys(keys, subject, xid);
 	index_rescan(scan->index_scan, keys, lengthof(keys), NULL, 0);
 }
 
@@ -131,7 +131,7 @@ has_unseen_record(IdemScan *scan, int64 subject, IdemIds unseen)
 
 	while (idem_scan_next(scan))
 	{
-		int64 xid = xid_of(scan);
+		int64 xid = record_xid(scan);
 
 		if (xid >= unseen.values[unseen.count - 1])
 			return true;
@@ -139,7 +139,7 @@ has_unseen_record(IdemScan *scan, int64 subject, IdemIds unseen)
 			at++;
 		if (unseen.values[at] == xid)
 			return true;
-		restart_from(scan, subject, unseen.values[at]);
+		rescan_records_from(scan, subject, unseen.values[at]);
 	}
 	return false;
 }
@@ -159,13 +159,13 @@ idem_is_invalidated(IdemIds subjects, IdemIds unseen)
 	IdemScan scan;
 	bool found = false;
 
-	set_keys_from(keys, subjects.values[0], unseen.values[0]);
+	init_record_keys(keys, subjects.values[0], unseen.values[0]);
 	idem_table_open(&table, &invalidations, AccessShareLock);
 	idem_scan_begin(&scan, &table, BY_SUBJECT, keys, lengthof(keys), IDEM_SCAN_LATEST);
 	for (int i = 0; i < subjects.count && !found; i++)
 	{
 		if (i > 0)
-			restart_from(&scan, subjects.values[i], unseen.values[0]);
+			rescan_records_from(&scan, subjects.values[i], unseen.values[0]);
 		found = has_unseen_record(&scan, subjects.values[i], unseen);
 	}
 	idem_scan_end(&scan);
@@ -186,7 +186,7 @@ delete_seen_records(IdemTable *table, int64 *from, int64 horizon, int64 max_rows
 	idem_scan_begin(&scan, table, BY_XID, keys, lengthof(keys), IDEM_SCAN_LATEST);
 	while (deleted < max_rows && idem_scan_next(&scan))
 	{
-		*from = xid_of(&scan);
+		*from = record_xid(&scan);
 		deleted += idem_table_delete(table, &scan.slot->tts_tid, false);
 	}
 	idem_scan_end(&scan);
@@ -194,7 +194,7 @@ delete_seen_records(IdemTable *table, int64 *from, int64 horizon, int64 max_rows
 }
 
 static int64
-next_xid(void)
+next_unassigned_xid(void)
 {
 	return (int64) U64FromFullTransactionId(ReadNextFullTransactionId());
 }
@@ -214,10 +214,11 @@ delete_replicated_records(IdemTable *table, int64 max_rows)
 	IdemScan scan;
 	int64 deleted = 0;
 
-	ScanKeyInit(&key, 1, BTGreaterEqualStrategyNumber, F_INT8GE, Int64GetDatum(next_xid()));
+	ScanKeyInit(&key, 1, BTGreaterEqualStrategyNumber, F_INT8GE,
+				Int64GetDatum(next_unassigned_xid()));
 	idem_scan_begin(&scan, table, BY_XID, &key, 1, IDEM_SCAN_LATEST);
 	while (deleted < max_rows && idem_scan_next(&scan))
-		if (xid_of(&scan) >= next_xid())
+		if (record_xid(&scan) >= next_unassigned_xid())
 			deleted += idem_table_delete(table, &scan.slot->tts_tid, false);
 	idem_scan_end(&scan);
 	return deleted;

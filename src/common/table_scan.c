@@ -46,7 +46,7 @@ idem_scan_begin(IdemScan *scan, IdemTable *table, int index, ScanKey keys, int n
 }
 
 static bool
-scan_step(IdemScan *scan, ScanDirection direction)
+step_to_visible_row(IdemScan *scan, ScanDirection direction)
 {
 	while (index_getnext_slot(scan->index_scan, direction, scan->slot))
 	{
@@ -60,14 +60,14 @@ scan_step(IdemScan *scan, ScanDirection direction)
 bool
 idem_scan_next(IdemScan *scan)
 {
-	return scan_step(scan, ForwardScanDirection);
+	return step_to_visible_row(scan, ForwardScanDirection);
 }
 
 /* Like idem_scan_next(), but from the last match to the first. */
 bool
 idem_scan_previous(IdemScan *scan)
 {
-	return scan_step(scan, BackwardScanDirection);
+	return step_to_visible_row(scan, BackwardScanDirection);
 }
 
 /* Test the current version.  An MVCC snapshot from before the table's lock may see no row. */
