@@ -23,3 +23,14 @@ def invalidate(db: Connection) -> None:
 
 def count(db: Connection, table: str) -> Any:
     return value(db, f"SELECT count(*) FROM idem_store.cache_{table}")
+
+
+def pause_before(db: Connection, write: str, table: str) -> None:
+    """Have each such write to a table of the cache wait for advisory lock 1."""
+    db.execute(f"""
+        CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            PERFORM pg_advisory_xact_lock(1);
+            RETURN coalesce(NEW, OLD);
+        END $$;
+        CREATE TRIGGER pause BEFORE {write} ON idem_store.cache_{table}
+            FOR EACH ROW EXECUTE FUNCTION pause()""")

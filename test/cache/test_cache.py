@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from caching import count, fill, get, invalidate, put
+from caching import count, fill, get, invalidate, pause_before, put
 from harness import Cluster, wait_until
 from harness.installation import give_to_server
 from support import in_background, raises, row, together, value, wait_until_waiting
@@ -22,13 +22,7 @@ def test_a_stampede_has_one_filler(connect, db):
 
 
 def test_no_second_filler_between_looking_for_a_lease_and_taking_one(connect, db):
-    db.execute("""
-        CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            PERFORM pg_advisory_xact_lock(1);
-            RETURN NEW;
-        END $$;
-        CREATE TRIGGER pause BEFORE INSERT ON idem_store.cache_entries
-            FOR EACH ROW EXECUTE FUNCTION pause()""")
+    pause_before(db, "INSERT", "entries")
     first = connect()
     with db.transaction():
         db.execute("SELECT pg_advisory_xact_lock(1)")

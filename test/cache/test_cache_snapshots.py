@@ -2,7 +2,7 @@
 
 import pytest
 
-from caching import fill, get, invalidate, put
+from caching import fill, get, invalidate, pause_before, put
 from support import in_background, value, wait_until_waiting
 
 
@@ -89,13 +89,7 @@ def test_the_purge_takes_no_new_record_for_a_replicated_one(start_cluster):
                             "wal_level": "minimal", "max_wal_senders": 0})  # A lock takes no id.
     name = server.create_database()
     with server.connect(name) as db, server.connect(name) as purger, server.connect(name) as writer:
-        db.execute("""
-            CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-                PERFORM pg_advisory_xact_lock(1);
-                RETURN OLD;
-            END $$;
-            CREATE TRIGGER pause BEFORE DELETE ON idem_store.cache_invalidations
-                FOR EACH ROW EXECUTE FUNCTION pause()""")
+        pause_before(db, "DELETE", "invalidations")
         invalidate(db)
         fill(db)
 
