@@ -1,0 +1,170 @@
+"""A server that has run the released library, in each state that an upgrade takes it through."""
+
+import contextlib
+
+import psycopg
+import pytest
+
+from deliveries import deliver
+from harness import Cluster, Installation, wait_until
+from purging import add_expired, expired
+from releases import RELEASE, UPDATE, build_release, install_files, installed_version
+from support import raises, value
+from transcripts import CALLS, ROLES, STORE, play
+
+stores = pytest.mark.parametrize("store", ["direct", "sharded"])
+loadings = pytest.mark.parametrize("preloaded", [False, True], ids=["on_demand", "preloaded"])
+
+
+@pytest.fixture(scope="module")
+def released(installation):
+    return build_release(installation.folder / "released")
+
+
+@pytest.fixture(scope="module")
+def server(released):
+    """A server with an installation of its own, whose files the tests replace."""
+    with Cluster(Installation(released.folder / "server").link()) as server:
+        server.value(ROLES)
+        yield server
+        assert "terminated by signal" not in server.log()
+
+
+def restart(server):
+    server.stop()
+    server.start()
+
+
+class Upgrade:
+    """A database that the released library has filled, and the steps of its upgrade."""
+
+    def __init__(self, server, current, connections):
+        self.server = server
+        self.current = current
+        self.connections = connections
+        self.database = server.create_database("OWNER owner", extension=False)
+
+    def connect(self):
+        return self.connections.enter_context(self.server.connect(self.database))
+
+    def install_files(self):
+        install_files(self.current, self.server.installation)
+
+    def update(self):
+        db = self.connect()
+        db.execute(f"SET ROLE owner; {UPDATE}")
+        assert installed_version(db) != RELEASE
+
+
+@pytest.fixture
+def upgrade(server, released, installation, store, preloaded):
+    install_files(released, server.installation)
+    server.configure({"shared_preload_libraries": "idempotency" if preloaded else "",
+                      "idempotency.purge_interval": 0})
+    restart(server)
+    with contextlib.ExitStack() as connections:
+        upgrade = Upgrade(server, installation, connections)
+        upgrade.old = upgrade.connect()
+        upgrade.old.execute("SET ROLE owner; CREATE EXTENSION idempotency; RESET ROLE")
+        assert installed_version(upgrade.old) == RELEASE
+        if store == "sharded":
+            upgrade.old.execute("SELECT idem_store.shard_keys('text')")
+        play(upgrade.old, STORE)
+        yield upgrade
+    server.value(f"DROP DATABASE {upgrade.database} WITH (FORCE)")
+
+
+def has_old_library(db):
+    """Has the backend loaded a library whose file has been replaced since?"""
+    db.execute("SELECT idem_etag('')")
+    return "idempotency.so (deleted)" in value(db, "SELECT pg_read_file('/proc/self/maps')")
+
+
+def make_every_call(db, preloaded):
+    # For sharded keys the old library calls internal functions, which the update makes nobody's.
+    outdated = has_old_library(db) and installed_version(db) != RELEASE \
+        and value(db, "SELECT to_regclass('idem_store.sharded_keys')")
+    play(db, CALLS, ("idem_status", "idem_purge", "idem_grant") if outdated else ())
+    with raises("55000"):
+        db.execute("SELECT idem_distribute('payments')")
+    with contextlib.nullcontext() if preloaded else raises("55000"):
+        assert value(db, "SELECT count FROM idem_stats() WHERE name = 'mismatch'") == 1
+
+
+@stores
+@loadings
+@pytest.mark.parametrize("updated", [False, True], ids=["old_sql", "updated"])
+def test_the_new_library(upgrade, server, preloaded, updated):
+    upgrade.install_files()
+    if preloaded:
+        restart(server)
+    if updated:
+        upgrade.update()
+    db = upgrade.connect()
+    assert not has_old_library(db)
+    make_every_call(db, preloaded)
+
+
+@stores
+@pytest.mark.parametrize("preloaded", [False])
+def test_the_old_library_while_another_connection_updates(upgrade, preloaded):
+    upgrade.install_files()
+    upgrade.update()
+    assert has_old_library(upgrade.old)
+    make_every_call(upgrade.old, preloaded)
+
+
+@stores
+@loadings
+def test_an_update_by_a_connection_that_has_the_old_library(upgrade, preloaded):
+    """On a preloaded server that is every connection, until the restart."""
+    upgrade.install_files()
+    db = upgrade.connect() if preloaded else upgrade.old
+    assert has_old_library(db)
+
+    # The server looks for each new function in the library that is loaded.
+    try:
+        db.execute(UPDATE)
+    except psycopg.errors.UndefinedFunction as error:
+        assert 'could not find function "idem_' in str(error)
+        assert installed_version(db) == RELEASE
+    make_every_call(db, preloaded)
+
+
+@stores
+@pytest.mark.parametrize("preloaded", [False])
+def test_the_two_libraries_keep_each_other_out(upgrade):
+    def reserve(db, key, lease="NULL"):
+        return value(db, f"SELECT outcome FROM idem_reserve('shop', %s, '', lease => {lease})", key)
+
+    upgrade.install_files()
+    upgrade.update()
+    old, new = upgrade.old, upgrade.connect()
+    assert has_old_library(old) and not has_old_library(new)
+
+    for key, holder, rival in (("a", old, new), ("b", new, old)):
+        event = deliver("stripe", f"evt_{key}")
+        with holder.transaction():
+            assert reserve(holder, key) == event.receive(holder).outcome == "new"
+            assert reserve(rival, key) == reserve(rival, key, "'1 h'") == "in_progress"
+            assert event.receive(rival).outcome == "in_progress"
+            for name in (key, f"evt_{key}"):
+                holder.execute("SELECT idem_complete('shop', %s, 200)", (name,))
+        assert (reserve(rival, key), event.receive(rival).outcome) == ("replay", "duplicate")
+
+
+@pytest.mark.parametrize("store, preloaded", [("direct", False)])
+@pytest.mark.parametrize("order", [("old", "new"), ("new", "old")], ids="_then_".join)
+def test_either_library_starts_the_purge(upgrade, server, order):
+    """The worker loads the new library, whichever library asked for it."""
+    upgrade.install_files()
+    server.reload({"idempotency.purge_interval": "100ms"})
+    connections = {"old": upgrade.old, "new": upgrade.connect()}
+
+    def write_and_look(db):
+        db.execute("SELECT idem_once('new', ARRAY[gen_random_uuid()::text])")
+        return expired(server, upgrade.database) == 0
+
+    for name in order:
+        add_expired(server, upgrade.database)
+        wait_until(lambda: write_and_look(connections[name]))
