@@ -23,12 +23,12 @@ else
 
 MODULE_big = $(EXTENSION)
 OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c)))
-PG_CPPFLAGS = -Isrc -idirafter src/common/missing
+PG_CPPFLAGS = -Isrc -idirafter src/base/missing
 SHLIB_LINK = -lcrypto
 
 # The install script is the folders' SQL, with the two that the rest use first.
-SQL_CORE = $(sort $(wildcard src/common/*.sql src/keys/*.sql))
-SQL_PARTS = $(SQL_CORE) $(filter-out $(SQL_CORE),$(sort $(wildcard src/*/*.sql))) src/privileges.sql
+SQL_CORE = $(sort $(wildcard src/call/*.sql src/keys/*.sql))
+SQL_PARTS = $(SQL_CORE) $(filter-out $(SQL_CORE),$(sort $(wildcard src/*/*.sql))) src/epilogue.sql
 DATA_built = $(EXTENSION)--$(EXTVERSION).sql
 DATA = $(filter-out $(DATA_built),$(wildcard $(EXTENSION)--*.sql))
 

@@ -6,10 +6,10 @@
 
 #include "fmgr.h"
 
+#include "base/compat.h"
+#include "base/counters.h"
+#include "base/settings.h"
 #include "cache/cache.h"
-#include "common/compat.h"
-#include "common/settings.h"
-#include "common/shared.h"
 #include "http/documentation.h"
 #include "keys/keys.h"
 #include "purge/purge.h"

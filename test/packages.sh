@@ -95,7 +95,6 @@ install_packages() {
 		need libpq-dev test -f "$("$PG_CONFIG" --includedir 2>/dev/null)/libpq-fe.h"
 		;;&
 	bench)
-		need_module python3-pytest pytest # test/support.py imports it
 		need_program redis-server
 		need_module python3-matplotlib matplotlib
 		;;&

@@ -6,12 +6,12 @@
 
 #include "commands/trigger.h"
 
+#include "base/counters.h"
+#include "base/settings.h"
 #include "cache/cache.h"
 #include "cache/invalidation.h"
-#include "common/args.h"
-#include "common/privileges.h"
-#include "common/settings.h"
-#include "common/shared.h"
+#include "call/args.h"
+#include "call/privileges.h"
 
 PG_FUNCTION_INFO_V1(idem_cache_get);
 PG_FUNCTION_INFO_V1(idem_cache_put);

@@ -21,11 +21,11 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "base/settings.h"
 #include "cache/cache.h"
-#include "cache/etag.h"
 #include "cache/invalidation.h"
 #include "cache/token.h"
-#include "common/settings.h"
+#include "http/etag.h"
 #include "keys/lock.h"
 
 void

@@ -6,7 +6,7 @@
 #define IDEM_CACHE_H
 
 #include "cache/entries.h"
-#include "common/outcome.h"
+#include "call/outcome.h"
 
 typedef struct IdemCacheRequest
 {

@@ -16,10 +16,10 @@
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
+#include "base/compat.h"
 #include "cache/entries.h"
 #include "cache/invalidation.h"
 #include "cache/token.h"
-#include "common/compat.h"
 
 enum
 {

@@ -6,8 +6,8 @@
 #define IDEM_ENTRIES_H
 
 #include "cache/ids.h"
-#include "common/payload.h"
-#include "common/table.h"
+#include "call/payload.h"
+#include "table/table.h"
 
 typedef struct IdemCacheKey
 {

@@ -5,7 +5,7 @@
 #ifndef IDEM_IDS_H
 #define IDEM_IDS_H
 
-#include "common/fields.h"
+#include "call/returns.h"
 
 /* Ascending, and each once. */
 typedef struct IdemIds

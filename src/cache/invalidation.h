@@ -6,7 +6,7 @@
 #define IDEM_INVALIDATION_H
 
 #include "cache/ids.h"
-#include "common/expiry.h"
+#include "table/expiry.h"
 
 extern int64 idem_subject_of_key(const char *scope, const char *key);
 extern int64 idem_subject_of_tag(const char *tag);

@@ -4,12 +4,12 @@
  */
 #include "postgres.h"
 
-#include "common/headers.h"
-#include "common/privileges.h"
-#include "common/problem.h"
+#include "call/privileges.h"
 #include "http/documentation.h"
 #include "http/key_header.h"
 #include "keys/keys.h"
+#include "message/headers.h"
+#include "message/problem.h"
 #include "message/syntax.h"
 
 PG_FUNCTION_INFO_V1(idem_http_reserve);

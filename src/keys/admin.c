@@ -9,8 +9,8 @@
 #include "storage/procarray.h"
 #include "utils/memutils.h"
 
-#include "common/args.h"
-#include "common/privileges.h"
+#include "call/args.h"
+#include "call/privileges.h"
 #include "keys/keys.h"
 #include "keys/reservations.h"
 #include "keys/store.h"

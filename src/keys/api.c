@@ -7,16 +7,16 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "common/args.h"
-#include "common/errors.h"
-#include "common/expiry.h"
-#include "common/headers.h"
-#include "common/privileges.h"
-#include "common/settings.h"
-#include "common/shared.h"
+#include "base/counters.h"
+#include "base/errors.h"
+#include "base/settings.h"
+#include "call/args.h"
+#include "call/privileges.h"
 #include "keys/keys.h"
 #include "keys/reservations.h"
 #include "keys/store.h"
+#include "message/headers.h"
+#include "table/expiry.h"
 
 PG_FUNCTION_INFO_V1(idem_reserve);
 PG_FUNCTION_INFO_V1(idem_resume);

@@ -9,7 +9,7 @@
 
 #include "miscadmin.h"
 
-#include "common/errors.h"
+#include "base/errors.h"
 #include "keys/keys.h"
 #include "keys/lease.h"
 #include "keys/reservations.h"

@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "common/errors.h"
+#include "base/errors.h"
 #include "keys/lease.h"
 
 /*

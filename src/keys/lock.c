@@ -14,8 +14,8 @@
 #include "common/hashfn.h"
 #include "storage/proc.h"
 
-#include "common/compat.h"
-#include "common/digest.h"
+#include "base/compat.h"
+#include "base/digest.h"
 #include "keys/lock.h"
 
 /*

@@ -17,9 +17,9 @@
 #include "access/xact.h"
 #include "utils/memutils.h"
 
-#include "common/compat.h"
-#include "common/errors.h"
-#include "common/settings.h"
+#include "base/compat.h"
+#include "base/errors.h"
+#include "base/settings.h"
 #include "keys/reservations.h"
 
 /* Oldest first, in TopTransactionContext. */

@@ -14,12 +14,12 @@
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 
-#include "common/compat.h"
-#include "common/errors.h"
-#include "common/headers.h"
+#include "base/compat.h"
+#include "base/errors.h"
 #include "keys/keys.h"
 #include "keys/lease.h"
 #include "keys/reservations.h"
+#include "message/headers.h"
 
 /* One look at a key. */
 typedef struct Probe

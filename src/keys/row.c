@@ -6,7 +6,7 @@
  */
 #include "postgres.h"
 
-#include "common/errors.h"
+#include "base/errors.h"
 #include "keys/row.h"
 
 const IdemColumn idem_key_columns[IDEM_COLUMN_COUNT] = {

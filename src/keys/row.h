@@ -5,8 +5,8 @@
 #ifndef IDEM_ROW_H
 #define IDEM_ROW_H
 
-#include "common/result.h"
-#include "common/table.h"
+#include "call/result.h"
+#include "table/table.h"
 
 #define IDEM_KIND_REQUEST "request"
 #define IDEM_KIND_ONCE "once"

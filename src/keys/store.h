@@ -5,8 +5,8 @@
 #ifndef IDEM_STORE_H
 #define IDEM_STORE_H
 
-#include "common/expiry.h"
 #include "keys/row.h"
+#include "table/expiry.h"
 
 /* What is known about one key.  Long values in the row can be read until the store is closed. */
 typedef struct IdemFound

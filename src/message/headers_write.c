@@ -7,7 +7,7 @@
 #include "miscadmin.h"
 #include "utils/formatting.h"
 
-#include "common/headers.h"
+#include "message/headers.h"
 #include "message/syntax.h"
 
 /* A cookie belongs to one session and the rest to one connection, so none may be replayed. */

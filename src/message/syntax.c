@@ -6,7 +6,7 @@
 
 #include "utils/formatting.h"
 
-#include "common/args.h"
+#include "call/args.h"
 #include "message/syntax.h"
 
 #define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"

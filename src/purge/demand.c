@@ -12,7 +12,7 @@
 
 #include "miscadmin.h"
 
-#include "common/settings.h"
+#include "base/settings.h"
 #include "purge/purge.h"
 #include "purge/state.h"
 

@@ -19,9 +19,9 @@
 #include "tcop/tcopprot.h"
 #include "utils/memutils.h"
 
-#include "common/compat.h"
-#include "common/settings.h"
-#include "common/shared.h"
+#include "base/compat.h"
+#include "base/counters.h"
+#include "base/settings.h"
 #include "purge/purge.h"
 #include "purge/state.h"
 

@@ -9,7 +9,7 @@
 
 #include "postmaster/bgworker.h"
 
-#include "common/expiry.h"
+#include "table/expiry.h"
 
 /* launcher.c */
 extern void idem_purge_init(void);

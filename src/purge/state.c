@@ -22,7 +22,7 @@
 #include "storage/fd.h"
 #include "utils/timestamp.h"
 
-#include "common/compat.h"
+#include "base/compat.h"
 #include "purge/state.h"
 
 static int

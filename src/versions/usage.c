@@ -20,10 +20,10 @@
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
-#include "common/args.h"
-#include "common/expiry.h"
-#include "common/privileges.h"
-#include "common/settings.h"
+#include "base/settings.h"
+#include "call/args.h"
+#include "call/privileges.h"
+#include "table/expiry.h"
 #include "versions/usage.h"
 
 PG_FUNCTION_INFO_V1(idem_api_usage);

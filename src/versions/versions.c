@@ -7,12 +7,12 @@
 #include "utils/datetime.h"
 #include "utils/snapmgr.h"
 
-#include "common/args.h"
-#include "common/headers.h"
-#include "common/privileges.h"
-#include "common/problem.h"
-#include "common/table.h"
+#include "call/args.h"
+#include "call/privileges.h"
+#include "message/headers.h"
+#include "message/problem.h"
 #include "message/syntax.h"
+#include "table/table.h"
 #include "versions/usage.h"
 
 PG_FUNCTION_INFO_V1(idem_api_version_set);

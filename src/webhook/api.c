@@ -6,12 +6,12 @@
 
 #include "access/detoast.h"
 
-#include "common/args.h"
-#include "common/headers.h"
-#include "common/privileges.h"
-#include "common/problem.h"
-#include "common/settings.h"
+#include "base/settings.h"
+#include "call/args.h"
+#include "call/privileges.h"
 #include "keys/keys.h"
+#include "message/headers.h"
+#include "message/problem.h"
 #include "webhook/delivery.h"
 
 PG_FUNCTION_INFO_V1(idem_webhook_verify);

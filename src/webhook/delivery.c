@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "common/headers.h"
+#include "message/headers.h"
 #include "message/syntax.h"
 #include "webhook/delivery.h"
 #include "webhook/query_string.h"

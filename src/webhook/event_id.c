@@ -6,9 +6,9 @@
 
 #include "utils/formatting.h"
 
-#include "common/args.h"
-#include "common/digest.h"
-#include "keys/canonical.h"
+#include "base/digest.h"
+#include "call/args.h"
+#include "fingerprint/canonical.h"
 #include "keys/keys.h"
 #include "webhook/delivery.h"
 

@@ -9,7 +9,7 @@
 #include "common/base64.h"
 #include "miscadmin.h"
 
-#include "common/args.h"
+#include "call/args.h"
 #include "message/syntax.h"
 #include "webhook/secrets.h"
 

@@ -5,7 +5,7 @@
 #ifndef IDEM_SECRETS_H
 #define IDEM_SECRETS_H
 
-#include "common/payload.h"
+#include "call/payload.h"
 #include "webhook/providers.h"
 
 /* A signature is good if it was made with any of these keys. */

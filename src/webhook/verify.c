@@ -11,7 +11,7 @@
 #include "miscadmin.h"
 #include "utils/formatting.h"
 
-#include "common/digest.h"
+#include "base/digest.h"
 #include "webhook/delivery.h"
 
 /* A timestamp from here up is in milliseconds: that is 1973, and as seconds it would be 5138. */

@@ -6,7 +6,8 @@ import time
 from typing import Iterator
 
 from harness import Cluster, Installation
-from support import Connection, in_background, row, together, value
+from support.sql import Connection, row, value
+from support.threads import in_background, together
 
 from .tools import Figure, interleaved, pgbench, server
 

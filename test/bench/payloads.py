@@ -6,7 +6,8 @@ import statistics
 from typing import Callable, Iterator
 
 from harness import Cluster, Installation
-from support import kilobytes, value
+from support.processes import kilobytes
+from support.sql import value
 
 from .tools import Figure, in_turn, server
 

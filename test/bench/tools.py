@@ -11,7 +11,7 @@ from typing import Any, Callable, Mapping, Sequence, TypeVar
 import psycopg
 
 from harness import Cluster, Installation
-from support import kilobytes
+from support.processes import kilobytes
 
 T = TypeVar("T")
 

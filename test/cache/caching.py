@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from support import Connection, row, value
+from support.sql import Connection, row, value
 
 
 def get(db: Connection, key: str = "k", wait: str | None = None) -> Any:

@@ -6,7 +6,9 @@ import pytest
 from caching import count, fill, get, invalidate, pause_before, put
 from harness import Cluster, wait_until
 from harness.installation import give_to_server
-from support import in_background, raises, row, together, value, wait_until_waiting
+from support.errors import raises
+from support.sql import row, value, wait_until_waiting
+from support.threads import in_background, together
 
 
 def test_a_stampede_has_one_filler(connect, db):

@@ -3,7 +3,7 @@
 import pytest
 
 from caching import count, fill, get, put
-from support import value
+from support.sql import value
 
 
 @pytest.mark.parametrize("scope", ["s", None])

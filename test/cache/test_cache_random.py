@@ -13,7 +13,8 @@ import time
 import psycopg
 import pytest
 
-from support import row, together, value
+from support.sql import row, value
+from support.threads import together
 
 LEVELS = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
 KEYS = {"a": ["1"], "b": ["2"], "both": ["1", "2"]}  # The items of a key are also its tags.

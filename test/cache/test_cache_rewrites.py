@@ -6,7 +6,8 @@ ALTER TABLE and pg_repack write every row again, and an older snapshot sees none
 import pytest
 
 from caching import fill, get, invalidate, put
-from support import in_background, value, wait_until_waiting
+from support.sql import value, wait_until_waiting
+from support.threads import in_background
 
 
 def during_rewrite(connect, table, function, *arguments):

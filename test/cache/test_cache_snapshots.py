@@ -3,7 +3,8 @@
 import pytest
 
 from caching import fill, get, invalidate, pause_before, put
-from support import in_background, value, wait_until_waiting
+from support.sql import value, wait_until_waiting
+from support.threads import in_background
 
 
 def buffers_of_a_hit(db):

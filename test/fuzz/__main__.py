@@ -17,7 +17,7 @@ class Target(NamedTuple):
 
 
 TARGETS = {
-    "canonical": Target(["keys/canonical.c", "keys/canonical_scalar.c"], [
+    "canonical": Target(["fingerprint/canonical.c", "fingerprint/canonical_scalar.c"], [
         '{"b": [1, -0.50, 1E+2, true, false, null], "a": {"y": {}, "x": []}}',
         r'["\"\\\/\b\f\n\r\t", "\u00e9é\ud83d\ude00"]', r'"\u0000"', '\ufeff{"a": 1, "a": 2}',
         "[10e999999999999999999, 0.01e-1000000000000000000]", "[" * 256 + "]" * 256,
@@ -38,7 +38,7 @@ def build(name: str, server: Installation) -> Path:
     run("clang", "-g", "-O1", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all",
         "-no-pie", "-Wl,--unresolved-symbols=ignore-all,-z,lazy,-z,muldefs", "-Wall", "-Werror",
         "-D_GNU_SOURCE", "-I", ROOT / "src", "-isystem", server.config("--includedir-server"),
-        "-idirafter", ROOT / "src/common/missing", HERE / f"{name}.c", HERE / "server.c",
+        "-idirafter", ROOT / "src/base/missing", HERE / f"{name}.c", HERE / "server.c",
         *(ROOT / "src" / source for source in TARGETS[name].sources),
         "-L", server.config("--pkglibdir"), "-L", server.config("--libdir"),
         "-lpgcommon", "-lpgport", "-o", program)

@@ -11,7 +11,7 @@
 #include "common/jsonapi.h"
 #include "mb/pg_wchar.h"
 
-#include "keys/canonical.h"
+#include "fingerprint/canonical.h"
 
 #include "fuzz.h"
 

@@ -2,7 +2,7 @@
  * etag.c
  *	  Fuzz If-Match and If-None-Match against the grammar of RFC 9110.
  */
-#include "cache/etag.c" /* NOLINT(bugprone-suspicious-include): its parser is static */
+#include "http/etag.c" /* NOLINT(bugprone-suspicious-include): its parser is static */
 
 #include "fuzz.h"
 

@@ -2,8 +2,9 @@
 
 import json
 
-from deliveries import Delivery
-from support import raises, row, value
+from support.deliveries import Delivery
+from support.errors import raises
+from support.sql import row, value
 
 URL = "https://example.com/docs?topic=keys&lang=pt%2DBR#errors"
 

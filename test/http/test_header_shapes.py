@@ -6,8 +6,9 @@ import hashlib
 import pytest
 from psycopg.types.json import Jsonb
 
-from deliveries import PROVIDERS, deliver
-from support import raises, value
+from support.deliveries import PROVIDERS, deliver
+from support.errors import raises
+from support.sql import value
 
 SERVERS_OWN = {"REQUEST_METHOD": "POST", "SERVER_PORT": 443, "wsgi.version": [1, 0],
                "wsgi.multithread": True, "wsgi.input": {}, "wsgi.errors": None,

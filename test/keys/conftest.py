@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import PAYMENTS
+from support.payments import PAYMENTS
 
 
 def pytest_generate_tests(metafunc):

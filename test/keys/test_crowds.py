@@ -8,7 +8,9 @@ import random
 import psycopg
 import pytest
 
-from support import pay, row, together, value
+from support.payments import pay
+from support.sql import row, value
+from support.threads import together
 
 
 @pytest.mark.parametrize("level", ["read committed", "repeatable read", "serializable"])

@@ -4,7 +4,9 @@ import psycopg
 import pytest
 
 from harness import wait_until
-from support import pay, raises, value
+from support.errors import raises
+from support.payments import pay
+from support.sql import value
 
 DAYS_LEFT = """SELECT round(extract(epoch FROM expires_at - created_at) / 86400)
                FROM idem_inspect('alice', 'k')"""

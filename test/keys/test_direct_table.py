@@ -2,7 +2,10 @@
 
 import threading
 
-from support import in_background, pay, raises, row, together, value, wait_until_waiting
+from support.errors import raises
+from support.payments import pay
+from support.sql import row, value, wait_until_waiting
+from support.threads import in_background, together
 
 
 def test_a_lookup_follows_a_row_that_changes_under_it(connect, db):

@@ -2,7 +2,9 @@
 
 import pytest
 
-from support import PAYMENTS, pay, raises, row, value
+from support.errors import raises
+from support.payments import PAYMENTS, pay
+from support.sql import row, value
 
 
 @pytest.fixture

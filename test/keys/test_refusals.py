@@ -3,7 +3,10 @@
 import psycopg
 import pytest
 
-from support import in_background, pay, raises, row, value
+from support.errors import raises
+from support.payments import pay
+from support.sql import row, value
+from support.threads import in_background
 
 WRITES = [
     "idem_reserve('alice', 'k', '')", "idem_reserve('alice', 'k', '', lease => '1 h')",

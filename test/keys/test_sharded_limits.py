@@ -1,6 +1,9 @@
 """Where the SQL store promises less than the direct one, work still commits once."""
 
-from support import in_background, pay, raises, row, value, wait_until_waiting
+from support.errors import raises
+from support.payments import pay
+from support.sql import row, value, wait_until_waiting
+from support.threads import in_background
 
 
 def test_a_snapshot_that_misses_a_completion_fails_to_commit_a_second(connect, db):

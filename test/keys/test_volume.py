@@ -2,7 +2,7 @@
 
 import os
 
-from support import row, value
+from support.sql import row, value
 
 LOOP = """
     DO $$ BEGIN

@@ -5,7 +5,10 @@ import time
 import pytest
 
 from harness import wait_until
-from support import in_background, pay, raises, row, value, wait_until_waiting
+from support.errors import raises
+from support.payments import pay
+from support.sql import row, value, wait_until_waiting
+from support.threads import in_background
 
 RESERVE = "SELECT * FROM idem_reserve('alice', 'k', '{}', wait => %s, lease => %s)"
 COMPLETE = "SELECT idem_complete('alice', 'k', 201, 'paid')"

@@ -3,9 +3,11 @@
 import pytest
 
 from harness import wait_until
-from purging import (ON_DEMAND, PRELOADED, add_expired, complaints, expired, processes, status,
-                     wait_until_purged, write)
-from support import PAYMENTS, pay, raises, value
+from support.errors import raises
+from support.payments import PAYMENTS, pay
+from support.purging import (ON_DEMAND, PRELOADED, add_expired, complaints, expired, processes,
+                             status, wait_until_purged, write)
+from support.sql import value
 
 
 def shop(server):

@@ -1,6 +1,6 @@
 """All that a database's catalog says about the objects that were added to it, free of OIDs."""
 
-from support import Connection
+from support.sql import Connection
 
 # Each query gives an object's catalog and OID, a part of the object, and the facts about that part.
 # What initdb made has an OID below 16384.

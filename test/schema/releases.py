@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, Installation, run
-from support import Connection, value
+from support.sql import Connection, value
 
 RELEASE = "1.0.0"
 RELEASE_COMMIT = "d0b147d54114fff05b1f31b019d9afe69dbeacca"

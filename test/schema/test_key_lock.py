@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from deliveries import deliver
 from harness import run
-from support import value
+from support.deliveries import deliver
+from support.sql import value
 
 KEY_LOCK_CLASS = 0x1de0
 

@@ -5,11 +5,12 @@ import contextlib
 import psycopg
 import pytest
 
-from deliveries import deliver
 from harness import Cluster, Installation, wait_until
-from purging import add_expired, expired
 from releases import RELEASE, UPDATE, build_release, install_files, installed_version
-from support import raises, value
+from support.deliveries import deliver
+from support.errors import raises
+from support.purging import add_expired, expired
+from support.sql import value
 from transcripts import CALLS, ROLES, STORE, play
 
 stores = pytest.mark.parametrize("store", ["direct", "sharded"])

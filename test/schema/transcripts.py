@@ -11,7 +11,7 @@ from typing import Sequence
 
 import psycopg
 
-from support import Connection
+from support.sql import Connection
 
 STORE = Path(__file__).with_name("stored_by_1_0_0.sql")
 CALLS = Path(__file__).with_name("calls_of_1_0_0.sql")

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from deliveries import OTHER_SECRET, Delivery, deliver
-from support import value
+from support.deliveries import OTHER_SECRET, Delivery, deliver
+from support.sql import value
 
 
 def notification(data_id, **body):

@@ -4,8 +4,8 @@ import base64
 
 import pytest
 
-from deliveries import OTHER_SECRET, PROVIDERS, SECRET, deliver
-from support import raises
+from support.deliveries import OTHER_SECRET, PROVIDERS, SECRET, deliver
+from support.errors import raises
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)

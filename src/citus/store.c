@@ -1,0 +1,254 @@
+/*
+ * store.c
+ *	  The store on a cluster: idem_store.sharded_keys, through SQL.
+ *
+ * Every statement about one key names its tenant, so Citus sends it to the one
+ * shard that also has that tenant's business rows.
+ *
+ * SQL cannot see uncommitted rows.  On one node the key's lock makes up for
+ * that, by being kept until the transaction ends.  Between nodes the primary key
+ * decides: the second insert waits for the first, and reports that it lost.  A
+ * change to a row names the state in which it was found, and so fails likewise.
+ */
+#include "postgres.h"
+
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "base/compat.h"
+#include "base/errors.h"
+#include "base/settings.h"
+#include "citus/query.h"
+#include "keys/lock.h"
+#include "keys/store.h"
+
+/* In the order of IdemKeyColumn.  Wherever they are parameters, the tenant is $1 and they follow.
+ */
+#define KEY_COLUMNS "scope, kind, key"
+#define SMALL_COLUMNS                                                                              \
+	"created_at, expires_at, lapses_at, token, lease, ttl, attempt, status, operation, fingerprint, progress"
+#define OTHER_COLUMNS SMALL_COLUMNS ", headers, body, body_binary"
+#define OTHER_VALUES "$5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18"
+
+#define TABLE " " IDEM_SCHEMA "." IDEM_SHARDED_KEYS " AS k "
+#define THE_KEY " WHERE tenant = $1 AND scope = $2 AND kind = $3 AND key = $4"
+#define AS_FOUND                                                                                   \
+	" AND created_at = $5 AND coalesce(lapses_at, 'infinity') = $6 AND coalesce(token, 0) = $7"
+#define INSERT                                                                                     \
+	"INSERT INTO" TABLE "(tenant, " KEY_COLUMNS ", " OTHER_COLUMNS                                 \
+	") VALUES ($1, $2, $3, $4, " OTHER_VALUES ") ON CONFLICT (tenant, " KEY_COLUMNS ") "
+#define LISTED                                                                                     \
+	"SELECT " KEY_COLUMNS ", " SMALL_COLUMNS ", NULL::jsonb, NULL::text, NULL::bytea FROM" TABLE
+
+/* The part of a scope before its first slash, as a value of the distribution column. */
+static IdemField
+tenant_of(const IdemStore *store, const char *scope)
+{
+	Oid type = get_atttype(store->sharded, get_attnum(store->sharded, "tenant"));
+	MemoryContext memory = CurrentMemoryContext;
+	volatile Datum tenant = 0;
+	Oid input;
+	Oid parameter;
+
+	getTypeInputInfo(type, &input, &parameter);
+	PG_TRY();
+	{
+		tenant = OidInputFunctionCall(input, pnstrdup(scope, strcspn(scope, "/")), parameter, -1);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(memory);
+		if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION)
+			PG_RE_THROW();
+		FlushErrorState();
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("scope %s does not start with a tenant of type %s", idem_quote(scope),
+				   format_type_be(type)),
+			errhint(
+				"Keys are distributed, so a scope must be a tenant, or a tenant, a slash and anything else."));
+	}
+	PG_END_TRY();
+	return idem_field(type, tenant);
+}
+
+static void
+key_arguments(const IdemStore *store, IdemKey id, IdemField *arguments)
+{
+	arguments[0] = tenant_of(store, id.scope);
+	arguments[1] = idem_text_field(id.scope);
+	arguments[2] = idem_text_field(id.kind);
+	arguments[3] = idem_text_field(id.key);
+}
+
+static void
+expect_row(IdemField *fields)
+{
+	for (int i = 0; i < IDEM_COLUMN_COUNT; i++)
+		fields[i].type = idem_key_columns[i].type;
+}
+
+/* Run a statement about the row as it was found, and say whether that was still there. */
+static bool
+run_as_found(IdemQuery *query, const IdemStore *store, const IdemRow *row)
+{
+	IdemField arguments[7];
+
+	key_arguments(store, row->id, arguments);
+	arguments[4] = idem_field(TIMESTAMPTZOID, TimestampTzGetDatum(row->created_at));
+	arguments[5] = idem_field(TIMESTAMPTZOID, TimestampTzGetDatum(row->lapses_at));
+	arguments[6] = idem_field(INT8OID, Int64GetDatum(row->token));
+	return idem_query(query, IDEM_FIELDS(arguments), IDEM_NO_FIELDS) > 0;
+}
+
+/* Write a whole row, and keep the key's lock if the shared lock table can spare it. */
+static bool
+write_row(IdemQuery *query, const IdemStore *store, const IdemRow *row)
+{
+	static LocalTransactionId transaction;
+	static int locks_kept;
+	IdemField arguments[1 + IDEM_COLUMN_COUNT];
+	LOCKTAG lock = idem_lock_for(row->id);
+
+	arguments[0] = tenant_of(store, row->id.scope);
+	idem_row_to_fields(row, arguments + 1);
+	if (idem_query(query, IDEM_FIELDS(arguments), IDEM_NO_FIELDS) == 0)
+		return false;
+
+	if (transaction != idem_local_transaction(MyProc))
+		locks_kept = 0;
+	transaction = idem_local_transaction(MyProc);
+	if (locks_kept < idem_max_open_reservations)
+		locks_kept += idem_lock_try(&lock);
+	return true;
+}
+
+static void
+sql_find(IdemStore *store, IdemKey id, IdemFound *found)
+{
+	static IdemQuery query = {"SELECT " KEY_COLUMNS ", " OTHER_COLUMNS " FROM" TABLE THE_KEY,
+							  .by_key = true};
+	IdemField arguments[4];
+	IdemField fields[IDEM_COLUMN_COUNT];
+
+	key_arguments(store, id, arguments);
+	expect_row(fields);
+	*found =
+		(IdemFound){.exists = idem_query(&query, IDEM_FIELDS(arguments), IDEM_FIELDS(fields)) > 0};
+	if (found->exists)
+		found->row = idem_row_from_fields(fields);
+}
+
+static bool
+sql_insert(IdemStore *store, const IdemRow *row, bool replacing)
+{
+	static IdemQuery adding = {INSERT "DO NOTHING"};
+	static IdemQuery renewing = {INSERT "DO UPDATE SET (" OTHER_COLUMNS ") = (" OTHER_VALUES
+										") WHERE k.expires_at <= $5"};
+
+	/*
+	 * A worker plans every statement afresh, and the first is far cheaper.  If it
+	 * meets a row, that may be one that another node stored and that has expired.
+	 */
+	return (!replacing && write_row(&adding, store, row)) || write_row(&renewing, store, row);
+}
+
+static bool
+lock_row(const IdemStore *store, const IdemFound *found, bool wait)
+{
+	static IdemQuery waiting = {"SELECT 1 FROM" TABLE THE_KEY AS_FOUND " FOR UPDATE",
+								.by_key = true};
+	static IdemQuery skipping = {"SELECT 1 FROM" TABLE THE_KEY AS_FOUND " FOR UPDATE SKIP LOCKED",
+								 .by_key = true};
+
+	return run_as_found(wait ? &waiting : &skipping, store, &found->row);
+}
+
+static bool
+sql_update(IdemStore *store, IdemFound *found, const IdemRow *row, bool wait)
+{
+	static IdemQuery query = {"UPDATE" TABLE "SET (" OTHER_COLUMNS ") = (" OTHER_VALUES ")" THE_KEY,
+							  .by_key = true};
+
+	return lock_row(store, found, wait) && write_row(&query, store, row);
+}
+
+static bool
+sql_delete(IdemStore *store, IdemFound *found, bool wait)
+{
+	static IdemQuery query = {"DELETE FROM" TABLE THE_KEY AS_FOUND, .by_key = true};
+
+	return (wait || lock_row(store, found, false)) && run_as_found(&query, store, &found->row);
+}
+
+static Portal
+open_list(const IdemStore *store, IdemFilter filter)
+{
+	static IdemQuery all = {LISTED};
+	static IdemQuery leases = {LISTED "WHERE expires_at IS NULL"};
+	static IdemQuery scope = {LISTED "WHERE tenant = $1 AND scope = $2 ORDER BY kind, key"};
+	IdemField arguments[2];
+
+	if (filter.scope == NULL)
+		return idem_query_open(filter.only_leases ? &leases : &all, IDEM_NO_FIELDS);
+	arguments[0] = tenant_of(store, filter.scope);
+	arguments[1] = idem_text_field(filter.scope);
+	return idem_query_open(&scope, IDEM_FIELDS(arguments));
+}
+
+static void
+sql_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *context)
+{
+	Portal cursor = open_list(store, filter);
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "idempotency row", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(memory);
+	IdemField fields[IDEM_COLUMN_COUNT];
+
+	expect_row(fields);
+	while (idem_query_fetch(cursor, IDEM_FIELDS(fields)))
+	{
+		IdemRow row = idem_row_from_fields(fields);
+
+		visit(store, &row, context);
+		MemoryContextReset(memory);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(memory);
+}
+
+static IdemSummary
+sql_summarize(IdemStore *store, TimestampTz now)
+{
+	static IdemQuery query = {"SELECT * FROM " IDEM_SCHEMA ".summarize_shards($1)",
+							  .as_owner = true};
+	IdemField arguments[] = {idem_time_field(now)};
+	IdemField fields[] = {
+		{.type = INT8OID}, {.type = INT8OID}, {.type = TIMESTAMPTZOID}, {.type = INT8OID}};
+
+	(void) idem_query(&query, IDEM_FIELDS(arguments), IDEM_FIELDS(fields));
+	return (IdemSummary){DatumGetInt64(fields[0].value), DatumGetInt64(fields[1].value),
+						 idem_field_time(fields[2]), DatumGetInt64(fields[3].value)};
+}
+
+static int64
+sql_purge(IdemStore *store, IdemPurgeBatch *batch)
+{
+	static IdemQuery query = {"SELECT " IDEM_SCHEMA ".purge_shards($1, $2)", .as_owner = true};
+	IdemField arguments[] = {idem_time_field(batch->now),
+							 idem_field(INT8OID, Int64GetDatum(batch->max_rows))};
+	IdemField deleted[] = {{.type = INT8OID}};
+
+	(void) idem_query(&query, IDEM_FIELDS(arguments), IDEM_FIELDS(deleted));
+	return DatumGetInt64(deleted[0].value);
+}
+
+const IdemStoreOps idem_sql_store = {
+	.find = sql_find,
+	.insert = sql_insert,
+	.update = sql_update,
+	.delete = sql_delete,
+	.list = sql_list,
+	.summarize = sql_summarize,
+	.purge = sql_purge,
+};

@@ -1,0 +1,76 @@
+"""The ways in which people install the extension, each followed by a replayed payment."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, Cluster, Installation, run
+from support.payments import PAYMENTS, pay
+from support.sql import value
+
+VERSION = re.findall(r"default_version = '(.*)'", (ROOT / "idempotency.control").read_text())[0]
+BUILD = {**os.environ, "MAKEFLAGS": f"-j{os.cpu_count()} CC=gcc with_llvm=no"}
+
+
+@pytest.fixture
+def bare(installation):
+    """A server installation without the extension."""
+    folder = Path(tempfile.mkdtemp(dir=installation.folder))
+    folder.chmod(0o755)
+    yield Installation(folder).link()
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def clone(tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    run("git", "clone", "--quiet", ROOT.as_uri(), tmp_path / "clone")
+    return tmp_path / "clone"
+
+
+def check_payment_replays(installation):
+    with Cluster(installation) as server, server.connect(server.create_database()) as db:
+        db.execute(PAYMENTS)
+        assert [pay(db, "k").outcome for _ in range(2)] == ["new", "replay"]
+        assert value(db, "SELECT count(*) FROM payments") == 1
+
+
+def test_the_archive_installs_with_pgxnclient(bare, clone, tmp_path):
+    run("make", "-C", clone, "dist")
+    archive = Path(shutil.move(clone / f"idempotency-{VERSION}.zip", tmp_path))
+    shutil.rmtree(clone)
+
+    # What version 1.0.0 of PGXN's specification requires.
+    top = zipfile.Path(archive, f"idempotency-{VERSION}/")
+    meta = json.loads((top / "META.json").read_text())
+    assert {"name", "abstract", "version", "maintainer", "license", "provides",
+            "meta-spec"} <= set(meta)
+    provided = meta["provides"]["idempotency"]
+    assert (meta["version"], provided["version"]) == (VERSION, VERSION)
+    assert (top / provided["file"]).exists() and (top / provided["docfile"]).exists()
+
+    # pgxnclient tries a write there to see whether it needs sudo.
+    bare.private("--libdir").mkdir(parents=True, exist_ok=True)
+    run("pgxnclient", "install", "--pg_config", bare.pg_config, archive, cwd=tmp_path, env=BUILD,
+        umask=0o022)
+    check_payment_replays(bare)
+
+
+def test_a_clone_installs_and_passes_installcheck(bare, clone):
+    make = ("make", "-C", clone, f"PG_CONFIG={bare.pg_config}")
+    run(*make, "install", env=BUILD, umask=0o022)
+    check_payment_replays(bare)
+
+    with Cluster(bare) as server:
+        output = run(*make, "installcheck", env={**server.environment(), "MAKEFLAGS": ""})
+    assert len(re.findall(r"All \d+ tests passed", output)) == 2
+
+    run(*make, "clean", env=BUILD)
+    assert run("git", "-C", clone, "status", "--short") == ""
