@@ -2,9 +2,12 @@ EXTENSION = idempotency
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
 PG_CONFIG ?= pg_config
 
+# The tables and types that do not depend on the C.
+SQL_SCHEMA = $(addprefix src/schema/,idem_store.sql result.sql grants.sql keys.sql)
+
 # These goals install what they need and run their own servers, so they must
 # work where PGXS is still missing.  ARGS is passed on: make test ARGS='-k lease'
-TASKS = demo example test test-matrix test-memory bench torture fuzz lint
+TASKS = demo example quick test test-matrix test-memory bench torture fuzz lint
 
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
 
@@ -26,9 +29,10 @@ OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c)))
 PG_CPPFLAGS = -Isrc -idirafter src/base/missing
 SHLIB_LINK = -lcrypto
 
-# The install script is the folders' SQL, with the two that the rest use first.
-SQL_CORE = $(sort $(wildcard src/call/*.sql src/keys/*.sql))
-SQL_PARTS = $(SQL_CORE) $(filter-out $(SQL_CORE),$(sort $(wildcard src/*/*.sql))) src/epilogue.sql
+# The install script: the schema, the tables that only the extension has, and the functions.
+SQL_TABLES = $(SQL_SCHEMA) $(sort $(wildcard src/*/tables.sql))
+SQL_FUNCTIONS = $(filter-out $(SQL_TABLES) src/portable/%,$(sort $(wildcard src/*/*.sql)))
+SQL_PARTS = src/prologue.sql $(SQL_TABLES) $(SQL_FUNCTIONS) src/epilogue.sql
 DATA_built = $(EXTENSION)--$(EXTVERSION).sql
 DATA = $(filter-out $(DATA_built),$(wildcard $(EXTENSION)--*.sql))
 

@@ -1,5 +1,18 @@
 -- This comes last in the install script, after every object that it applies to.
 
+-- These tables are dumped.  The database's owner gets what a dump and a restore
+-- need and no more: with TRIGGER or REFERENCES it could have the purge run its code.
+GRANT SELECT, INSERT
+    ON idem_store.grants, idem_store.keys, idem_store.api_versions, idem_store.api_usage
+    TO pg_database_owner;
+
+-- A dropped role would be dumped as a number, which may be someone else's elsewhere.
+SELECT pg_catalog.pg_extension_config_dump('idem_store.grants',
+    'WHERE role::pg_catalog.oid IN (SELECT oid FROM pg_catalog.pg_roles)');
+SELECT pg_catalog.pg_extension_config_dump('idem_store.keys', '');
+SELECT pg_catalog.pg_extension_config_dump('idem_store.api_versions', '');
+SELECT pg_catalog.pg_extension_config_dump('idem_store.api_usage', '');
+
 -- ALTER DEFAULT PRIVILEGES applies to an extension's objects too.  A role that
 -- could write these tables could grant itself, one with TRIGGER could have the
 -- purge run its code, and one with CREATE could plant a table for the keys.

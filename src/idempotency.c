@@ -10,6 +10,7 @@
 #include "base/counters.h"
 #include "base/settings.h"
 #include "cache/cache.h"
+#include "citus/citus.h"
 #include "http/documentation.h"
 #include "keys/keys.h"
 #include "purge/purge.h"
@@ -28,6 +29,7 @@ _PG_init(void)
 	MarkGUCPrefixReserved("idempotency");
 	idem_counters_init();
 	idem_keys_init();
+	idem_citus_init();
 	idem_providers_init();
 	idem_cache_init();
 	idem_usage_init();

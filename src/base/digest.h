@@ -5,7 +5,7 @@
 #ifndef IDEM_DIGEST_H
 #define IDEM_DIGEST_H
 
-#include "call/payload.h"
+#include "base/bytes.h"
 
 #define IDEM_DIGEST_LENGTH 32
 

@@ -11,7 +11,9 @@
 #include "cache/cache.h"
 #include "cache/invalidation.h"
 #include "call/args.h"
+#include "call/payload.h"
 #include "call/privileges.h"
+#include "call/returns.h"
 
 PG_FUNCTION_INFO_V1(idem_cache_get);
 PG_FUNCTION_INFO_V1(idem_cache_put);

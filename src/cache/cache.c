@@ -21,12 +21,15 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "base/lock.h"
 #include "base/settings.h"
 #include "cache/cache.h"
 #include "cache/invalidation.h"
 #include "cache/token.h"
 #include "http/etag.h"
-#include "keys/lock.h"
+
+#define FILL_LOCK_CLASS IDEM_LOCK_CLASS(12)
+#include "base/settings.h"
 
 void
 idem_cache_init(void)
@@ -91,14 +94,11 @@ start_fill(IdemTable *table, const IdemCacheRequest *request)
 static IdemCacheAnswer
 answer_cache_miss(IdemTable *table, const IdemCacheRequest *request)
 {
-	uint64 subject = request->id.subject;
 	IdemCacheAnswer answer;
-	LOCKTAG lock;
+	LOCKTAG lock = idem_lock_tag(FILL_LOCK_CLASS, request->id.subject);
 	bool locked;
 	bool taken;
 
-	SET_LOCKTAG_ADVISORY(lock, MyDatabaseId, subject >> 32, (uint32) subject,
-						 IDEM_LOCK_CLASS_CACHE);
 	locked = !XactReadOnly && idem_lock_try(&lock);
 	taken = (!XactReadOnly && !locked) ||
 			idem_entries_being_filled(table, request->id, GetCurrentTimestamp());

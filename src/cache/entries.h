@@ -5,8 +5,8 @@
 #ifndef IDEM_ENTRIES_H
 #define IDEM_ENTRIES_H
 
+#include "base/bytes.h"
 #include "cache/ids.h"
-#include "call/payload.h"
 #include "table/table.h"
 
 typedef struct IdemCacheKey

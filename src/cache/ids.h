@@ -5,7 +5,7 @@
 #ifndef IDEM_IDS_H
 #define IDEM_IDS_H
 
-#include "call/returns.h"
+#include "base/field.h"
 
 /* Ascending, and each once. */
 typedef struct IdemIds

@@ -1,11 +1,11 @@
 /*
  * payload.c
- *	  Requests, responses and cached values, whatever SQL type they arrive in.
+ *	  Reading a request, a response or a cached value, whatever SQL type it arrives in.
  */
 #include "postgres.h"
 
 #include "access/detoast.h"
-#include "mb/pg_wchar.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "base/settings.h"
@@ -116,45 +116,4 @@ idem_arg_payload(FunctionCallInfo fcinfo, int n, const char *name)
 	else
 		payload.text = PG_GETARG_TEXT_PP(n);
 	return payload;
-}
-
-/* A stored payload must be fetched while its table is still locked. */
-IdemPayload
-idem_payload_detoast(IdemPayload payload)
-{
-	if (payload.text)
-		payload.text = pg_detoast_datum_packed(payload.text);
-	if (payload.binary)
-		payload.binary = pg_detoast_datum_packed(payload.binary);
-	return payload;
-}
-
-static IdemBytes
-to_utf8(const char *data, int length)
-{
-	const char *converted;
-
-	/* SQL_ASCII declares no encoding: its text is the bytes that the client sent. */
-	if (GetDatabaseEncoding() == PG_SQL_ASCII)
-		return (IdemBytes){data, length};
-
-	converted = pg_server_to_any(data, length, PG_UTF8);
-	return (IdemBytes){converted, converted == data ? length : (int) strlen(converted)};
-}
-
-IdemBytes
-idem_utf8(const char *string)
-{
-	return to_utf8(string, (int) strlen(string));
-}
-
-/* What is hashed or signed: bytes as they are, text as UTF-8, and nothing for NULL. */
-IdemBytes
-idem_payload_bytes(IdemPayload payload)
-{
-	if (payload.binary)
-		return (IdemBytes){VARDATA_ANY(payload.binary), VARSIZE_ANY_EXHDR(payload.binary)};
-	if (payload.text)
-		return to_utf8(VARDATA_ANY(payload.text), VARSIZE_ANY_EXHDR(payload.text));
-	return (IdemBytes){"", 0};
 }

@@ -6,6 +6,7 @@
 
 #include "base/counters.h"
 #include "call/result.h"
+#include "call/returns.h"
 
 StaticAssertDecl(IDEM_OUTCOME_COUNT <= IDEM_MAX_COUNTERS, "every outcome needs a counter");
 

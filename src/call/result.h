@@ -7,8 +7,9 @@
 
 #include "utils/jsonb.h"
 
+#include "base/bytes.h"
+#include "base/clock.h"
 #include "call/outcome.h"
-#include "call/payload.h"
 
 #define IDEM_NO_STATUS (-1)
 #define IDEM_MAX_STATUS 999

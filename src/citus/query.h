@@ -7,7 +7,7 @@
 
 #include "executor/spi.h"
 
-#include "call/returns.h"
+#include "base/field.h"
 
 /* Each is a static variable, as it keeps its plan. */
 typedef struct IdemQuery

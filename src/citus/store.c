@@ -18,9 +18,9 @@
 #include "base/compat.h"
 #include "base/errors.h"
 #include "base/settings.h"
+#include "citus/citus.h"
 #include "citus/query.h"
 #include "keys/lock.h"
-#include "keys/store.h"
 
 /* In the order of IdemKeyColumn.  Wherever they are parameters, the tenant is $1 and they follow.
  */
@@ -44,7 +44,7 @@
 static IdemField
 tenant_of(const IdemStore *store, const char *scope)
 {
-	Oid type = get_atttype(store->sharded, get_attnum(store->sharded, "tenant"));
+	Oid type = get_atttype(store->other_table, get_attnum(store->other_table, "tenant"));
 	MemoryContext memory = CurrentMemoryContext;
 	volatile Datum tenant = 0;
 	Oid input;
@@ -121,6 +121,12 @@ write_row(IdemQuery *query, const IdemStore *store, const IdemRow *row)
 	if (locks_kept < idem_max_open_reservations)
 		locks_kept += idem_lock_try(&lock);
 	return true;
+}
+
+static Oid
+sql_locate(const IdemStore *store)
+{
+	return get_relname_relid(IDEM_SHARDED_KEYS, RelationGetNamespace(store->table.relation));
 }
 
 static void
@@ -243,7 +249,8 @@ sql_purge(IdemStore *store, IdemPurgeBatch *batch)
 	return DatumGetInt64(deleted[0].value);
 }
 
-const IdemStoreOps idem_sql_store = {
+const IdemStoreOps idem_sharded_store = {
+	.locate = sql_locate,
 	.find = sql_find,
 	.insert = sql_insert,
 	.update = sql_update,

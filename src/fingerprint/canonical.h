@@ -7,7 +7,7 @@
 
 #include "lib/stringinfo.h"
 
-#include "call/payload.h"
+#include "base/bytes.h"
 
 /* canonical.c */
 extern bool idem_canonical_json(IdemBytes json, StringInfo form);

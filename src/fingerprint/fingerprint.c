@@ -10,8 +10,10 @@
 
 #include "base/digest.h"
 #include "call/args.h"
+#include "call/payload.h"
+#include "call/returns.h"
 #include "fingerprint/canonical.h"
-#include "keys/keys.h"
+#include "fingerprint/fingerprint.h"
 
 PG_FUNCTION_INFO_V1(idem_fingerprint);
 PG_FUNCTION_INFO_V1(idem_downstream_key);

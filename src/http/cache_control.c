@@ -9,6 +9,7 @@
 
 #include "base/digest.h"
 #include "call/args.h"
+#include "call/returns.h"
 #include "http/etag.h"
 #include "message/headers.h"
 #include "message/syntax.h"

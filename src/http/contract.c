@@ -4,7 +4,9 @@
  */
 #include "postgres.h"
 
+#include "call/payload.h"
 #include "call/privileges.h"
+#include "fingerprint/fingerprint.h"
 #include "http/documentation.h"
 #include "http/key_header.h"
 #include "keys/keys.h"

@@ -8,6 +8,8 @@
 
 #include "base/digest.h"
 #include "call/args.h"
+#include "call/payload.h"
+#include "call/returns.h"
 #include "http/etag.h"
 #include "message/syntax.h"
 

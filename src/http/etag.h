@@ -5,7 +5,7 @@
 #ifndef IDEM_ETAG_H
 #define IDEM_ETAG_H
 
-#include "call/payload.h"
+#include "base/bytes.h"
 
 extern const char *idem_etag_of(IdemPayload content, bool weak);
 extern const char *idem_arg_etag(FunctionCallInfo fcinfo, int n);

@@ -11,6 +11,7 @@
 
 #include "call/args.h"
 #include "call/privileges.h"
+#include "call/returns.h"
 #include "keys/keys.h"
 #include "keys/reservations.h"
 #include "keys/store.h"

@@ -34,9 +34,6 @@ extern void idem_key_release(const char *scope, const char *key, int64 token);
 extern TimestampTz idem_key_checkpoint(const char *scope, const char *key, int64 token,
 									   Jsonb *progress, IdemDuration lease);
 
-/* fingerprint.c */
-extern bytea *idem_fingerprint_of(IdemBytes request, const char *operation);
-
 /* api.c: reads ttl, wait and lease from three arguments, the first at position n. */
 extern void idem_arg_timings(FunctionCallInfo fcinfo, int n, IdemRequest *request);
 

@@ -12,11 +12,11 @@
 #include "access/xlog.h"
 #include "catalog/pg_control.h"
 #include "common/hashfn.h"
-#include "storage/proc.h"
 
-#include "base/compat.h"
 #include "base/digest.h"
 #include "keys/lock.h"
+
+#define KEY_LOCK_CLASS IDEM_LOCK_CLASS(0)
 
 /*
  * The cluster's nonce is random, the same in every backend without shared memory
@@ -50,62 +50,6 @@ LOCKTAG
 idem_lock_for(IdemKey id)
 {
 	uint64 hash = mix(mix(mix(secret_seed(), id.scope), id.kind), id.key);
-	LOCKTAG lock;
 
-	SET_LOCKTAG_ADVISORY(lock, MyDatabaseId, (uint32) (hash >> 32), (uint32) hash,
-						 IDEM_LOCK_CLASS_KEY);
-	return lock;
-}
-
-static bool
-acquire(const LOCKTAG *lock, bool wait)
-{
-	ResourceOwner caller = CurrentResourceOwner;
-	LockAcquireResult result;
-
-	/* The statement's owner would do, but a later statement could not release the lock from it. */
-	CurrentResourceOwner = CurTransactionResourceOwner;
-	result = LockAcquire(lock, ExclusiveLock, false, !wait);
-	CurrentResourceOwner = caller;
-	return result != LOCKACQUIRE_NOT_AVAIL;
-}
-
-bool
-idem_lock_try(const LOCKTAG *lock)
-{
-	return acquire(lock, false);
-}
-
-/* Wait until the lock has been free, without keeping it. */
-void
-idem_lock_wait(const LOCKTAG *lock)
-{
-	(void) acquire(lock, true);
-	idem_lock_release(lock, CurTransactionResourceOwner);
-}
-
-/* The owner is that of the transaction or savepoint to which the lock now belongs. */
-void
-idem_lock_release(const LOCKTAG *lock, ResourceOwner owner)
-{
-	ResourceOwner caller = CurrentResourceOwner;
-
-	CurrentResourceOwner = owner;
-	(void) LockRelease(lock, ExclusiveLock, false);
-	CurrentResourceOwner = caller;
-}
-
-/* Does another transaction hold the lock?  Its pid is 0 if it is a prepared one. */
-bool
-idem_lock_holder(const LOCKTAG *lock, int *pid)
-{
-	int count;
-	VirtualTransactionId *holders = GetLockConflicts(lock, ExclusiveLock, &count);
-	PGPROC *process = count > 0 ? idem_process_of(holders[0]) : NULL;
-
-	/* A prepared transaction still names the process that began it, which has moved on. */
-	*pid = process && idem_local_transaction(process) == holders[0].localTransactionId
-			   ? process->pid
-			   : 0;
-	return count > 0;
+	return idem_lock_tag(KEY_LOCK_CLASS, hash);
 }

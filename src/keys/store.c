@@ -2,22 +2,21 @@
  * store.c
  *	  Choosing the store.
  *
- * Keys are in idem_store.keys until idem_distribute() has made sharded_keys.  It
- * does so under an exclusive lock on the former, which is therefore opened first
- * whichever store turns out to be in use.
+ * Keys are in idem_store.keys until they are moved to another store's table.  The
+ * move holds an exclusive lock on idem_store.keys.  So that table is locked first
+ * whichever store is in use, and no call reads one store and writes the other.
  */
 #include "postgres.h"
 
-#include "utils/lsyscache.h"
-
 #include "keys/store.h"
+
+const IdemStoreOps *idem_other_store = NULL;
 
 static void
 choose(IdemStore *store)
 {
-	store->sharded =
-		get_relname_relid(IDEM_SHARDED_KEYS, RelationGetNamespace(store->table.relation));
-	store->ops = OidIsValid(store->sharded) ? &idem_sql_store : &idem_direct_store;
+	store->other_table = idem_other_store ? idem_other_store->locate(store) : InvalidOid;
+	store->ops = OidIsValid(store->other_table) ? idem_other_store : &idem_direct_store;
 }
 
 void

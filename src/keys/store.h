@@ -43,6 +43,9 @@ typedef void (*IdemVisitor)(IdemStore *store, const IdemRow *row, void *context)
 
 typedef struct IdemStoreOps
 {
+	/* The table of any but the direct store, or InvalidOid if this database has none. */
+	Oid (*locate)(const IdemStore *store);
+
 	void (*find)(IdemStore *store, IdemKey id, IdemFound *found);
 
 	/*
@@ -69,20 +72,20 @@ struct IdemStore
 {
 	const IdemStoreOps *ops;
 	IdemTable table; /* idem_store.keys */
-	Oid sharded;     /* idem_store.sharded_keys, if there is one */
+	Oid other_table; /* where the keys are instead, if they have been moved */
 };
 
 /* The lock mode is that for the table: RowExclusiveLock if a write is certain. */
 extern void idem_store_open(IdemStore *store, LOCKMODE lockmode);
 extern void idem_store_close(IdemStore *store);
 
+/* A store that takes over from the direct one in a database that has its table. */
+extern const IdemStoreOps *idem_other_store;
+
 extern const IdemPurgeTask idem_store_purge_task;
 
 /* store_direct.c */
 extern IdemTableDef idem_keys_table;
 extern const IdemStoreOps idem_direct_store;
-
-/* store_sql.c */
-extern const IdemStoreOps idem_sql_store;
 
 #endif

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+
 #include "base/errors.h"
 #include "message/headers.h"
 #include "message/problem.h"

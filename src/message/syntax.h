@@ -5,7 +5,7 @@
 #ifndef IDEM_SYNTAX_H
 #define IDEM_SYNTAX_H
 
-#include "call/payload.h"
+#include "base/bytes.h"
 
 /* What may stand around a header's value and its items.  Some servers leave the line's end on. */
 #define IDEM_BLANKS " \t\r\n"

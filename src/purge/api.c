@@ -13,6 +13,7 @@
 #include "base/settings.h"
 #include "call/args.h"
 #include "call/privileges.h"
+#include "call/returns.h"
 #include "keys/store.h"
 #include "purge/purge.h"
 #include "purge/state.h"

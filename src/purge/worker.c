@@ -21,14 +21,16 @@
 
 #include "base/compat.h"
 #include "base/counters.h"
+#include "base/lock.h"
 #include "base/settings.h"
 #include "call/outcome.h"
-#include "keys/lock.h"
 #include "purge/purge.h"
 #include "purge/state.h"
 
 /* How long the launcher's worker may keep other databases waiting. */
 #define TURN (2 * USECS_PER_SEC)
+
+#define WORKER_LOCK_CLASS IDEM_LOCK_CLASS(1)
 
 #define NO_SLOT "no background worker slot is free"
 
@@ -141,7 +143,7 @@ enter_database(Oid database)
 
 	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
 
-	SET_LOCKTAG_ADVISORY(lock, MyDatabaseId, 0, 0, IDEM_LOCK_CLASS_PURGE);
+	lock = idem_lock_tag(WORKER_LOCK_CLASS, 0);
 	StartTransactionCommand();
 	claimed = OidIsValid(get_extension_oid("idempotency", true)) &&
 			  LockAcquire(&lock, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL;

@@ -13,11 +13,9 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_am_d.h"
 #include "catalog/pg_collation_d.h"
-#include "catalog/pg_namespace_d.h"
 #include "commands/extension.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
-#include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
@@ -25,6 +23,8 @@
 
 #include "base/compat.h"
 #include "table/table.h"
+
+void (*idem_table_check_hook)(Relation relation) = NULL;
 
 static IdemTableDef *watched_tables;
 
@@ -69,29 +69,6 @@ member_oid(const char *name)
 		getExtensionOfObject(RelationRelationId, table) == extension)
 		return table;
 	return InvalidOid;
-}
-
-/* Has Citus moved the table's rows to shards, leaving an empty shell here? */
-static bool
-is_distributed(Oid table)
-{
-	Oid catalog_oid = get_relname_relid("pg_dist_partition", PG_CATALOG_NAMESPACE);
-	Relation catalog;
-	ScanKeyData key;
-	SysScanDesc scan;
-	bool found;
-
-	if (!OidIsValid(catalog_oid))
-		return false;
-
-	catalog = table_open(catalog_oid, AccessShareLock);
-	ScanKeyInit(&key, get_attnum(catalog_oid, "logicalrelid"), BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(table));
-	scan = systable_beginscan(catalog, InvalidOid, false, NULL, 1, &key);
-	found = HeapTupleIsValid(systable_getnext(scan));
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return found;
 }
 
 static void
@@ -164,11 +141,8 @@ verify(IdemTableDef *def, Relation relation)
 {
 	uint64 generation = def->generation;
 
-	if (is_distributed(def->oid))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("table %s.%s was distributed by hand, not by idem_distribute()", IDEM_SCHEMA,
-					   def->name),
-				errhint("Call undistribute_table() on it, and then idem_distribute()."));
+	if (idem_table_check_hook)
+		idem_table_check_hook(relation);
 
 	for (int i = 0; i < def->ncolumns; i++)
 	{

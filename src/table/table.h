@@ -16,12 +16,9 @@
 #include "utils/rel.h"
 #include "utils/snapshot.h"
 
-#include "call/returns.h"
+#include "base/field.h"
 
 #define IDEM_SCHEMA "idem_store"
-
-/* The table that idem_distribute() moves the keys to.  It exists only from then on. */
-#define IDEM_SHARDED_KEYS "sharded_keys"
 
 #define IDEM_MAX_COLUMNS 20
 #define IDEM_MAX_INDEXES 3
@@ -68,6 +65,9 @@ typedef struct IdemTable
 	LOCKMODE lockmode;
 	bool written;
 } IdemTable;
+
+/* Called when a table is first opened or has changed.  It raises an error if it cannot be used. */
+extern void (*idem_table_check_hook)(Relation relation);
 
 /* table.c */
 extern Oid idem_table_oid(const char *name);

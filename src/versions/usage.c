@@ -23,6 +23,7 @@
 #include "base/settings.h"
 #include "call/args.h"
 #include "call/privileges.h"
+#include "call/returns.h"
 #include "table/expiry.h"
 #include "versions/usage.h"
 

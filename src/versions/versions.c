@@ -9,6 +9,7 @@
 
 #include "call/args.h"
 #include "call/privileges.h"
+#include "call/returns.h"
 #include "message/headers.h"
 #include "message/problem.h"
 #include "message/syntax.h"

@@ -8,7 +8,9 @@
 
 #include "base/settings.h"
 #include "call/args.h"
+#include "call/payload.h"
 #include "call/privileges.h"
+#include "call/returns.h"
 #include "keys/keys.h"
 #include "message/headers.h"
 #include "message/problem.h"

@@ -10,6 +10,7 @@
 
 #include "nodes/pg_list.h"
 
+#include "base/clock.h"
 #include "webhook/secrets.h"
 #include "webhook/signatures.h"
 

@@ -4,12 +4,13 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
 #include "utils/formatting.h"
 
 #include "base/digest.h"
 #include "call/args.h"
 #include "fingerprint/canonical.h"
-#include "keys/keys.h"
+#include "fingerprint/fingerprint.h"
 #include "webhook/delivery.h"
 
 /* The current token's characters in UTF-8, or NULL if it is no string or cannot be text. */

@@ -5,7 +5,7 @@
 #ifndef IDEM_SIGNATURES_H
 #define IDEM_SIGNATURES_H
 
-#include "call/payload.h"
+#include "base/bytes.h"
 #include "webhook/providers.h"
 
 #define IDEM_MAX_SIGNATURES 64

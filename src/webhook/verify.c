@@ -9,6 +9,7 @@
 #include "common/base64.h"
 #include "common/hmac.h"
 #include "miscadmin.h"
+#include "utils/builtins.h"
 #include "utils/formatting.h"
 
 #include "base/digest.h"
