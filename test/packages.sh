@@ -62,9 +62,11 @@ install_packages() {
 	need_module python3-psycopg psycopg
 
 	case $1 in
-	test | test-matrix | test-memory)
+	quick | test | test-matrix | test-memory)
 		need_module python3-pytest pytest
 		need_module python3-pytest-xdist xdist
+		;;&
+	test | test-matrix)
 		need_program git
 		need_program pgxnclient
 		need libfaketime compgen -G '/usr/lib/*/faketime/libfaketime.so.1'
