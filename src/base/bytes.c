@@ -21,7 +21,7 @@ idem_payload_detoast(IdemPayload payload)
 }
 
 static IdemBytes
-to_utf8(const char *data, int length)
+server_text_to_utf8(const char *data, int length)
 {
 	const char *converted;
 
@@ -36,7 +36,7 @@ to_utf8(const char *data, int length)
 IdemBytes
 idem_utf8(const char *string)
 {
-	return to_utf8(string, (int) strlen(string));
+	return server_text_to_utf8(string, (int) strlen(string));
 }
 
 /* What is hashed or signed: bytes as they are, text as UTF-8, and nothing for NULL. */
@@ -46,6 +46,6 @@ idem_payload_bytes(IdemPayload payload)
 	if (payload.binary)
 		return (IdemBytes){VARDATA_ANY(payload.binary), VARSIZE_ANY_EXHDR(payload.binary)};
 	if (payload.text)
-		return to_utf8(VARDATA_ANY(payload.text), VARSIZE_ANY_EXHDR(payload.text));
+		return server_text_to_utf8(VARDATA_ANY(payload.text), VARSIZE_ANY_EXHDR(payload.text));
 	return (IdemBytes){"", 0};
 }

@@ -56,7 +56,9 @@ idem_poll_pause(IdemPoll *poll)
 		pause = TimestampDifferenceMilliseconds(now, poll->deadline);
 	poll->rounds = Min(poll->rounds + 1, MAX_DOUBLINGS);
 
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, pause,
+	(void) WaitLatch(MyLatch,
+					 WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 pause,
 					 PG_WAIT_EXTENSION);
 	ResetLatch(MyLatch);
 	CHECK_FOR_INTERRUPTS();

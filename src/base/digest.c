@@ -20,7 +20,7 @@
 static EVP_MD_CTX *context;
 
 static void
-check(bool succeeded)
+check_openssl(bool succeeded)
 {
 	if (!succeeded)
 		elog(ERROR, "OpenSSL could not compute SHA-256");
@@ -33,10 +33,10 @@ idem_digest_begin(const char *tag)
 
 	if (context == NULL)
 		context = EVP_MD_CTX_new();
-	check(context != NULL);
+	check_openssl(context != NULL);
 
 	/* Naming the algorithm again would have OpenSSL 3 look it up again. */
-	check(EVP_DigestInit_ex(context, has_algorithm ? NULL : EVP_sha256(), NULL));
+	check_openssl(EVP_DigestInit_ex(context, has_algorithm ? NULL : EVP_sha256(), NULL));
 	has_algorithm = true;
 	idem_digest_add(tag, strlen(tag));
 }
@@ -47,7 +47,9 @@ idem_digest_add(const void *data, Size length)
 	for (Size done = 0; done < length; done += STRIDE)
 	{
 		CHECK_FOR_INTERRUPTS();
-		check(EVP_DigestUpdate(context, (const char *) data + done, Min(length - done, STRIDE)));
+		check_openssl(EVP_DigestUpdate(context,
+									   (const char *) data + done,
+									   Min(length - done, STRIDE)));
 	}
 }
 
@@ -66,6 +68,6 @@ idem_digest_end(void)
 {
 	IdemDigest digest;
 
-	check(EVP_DigestFinal_ex(context, digest.bytes, NULL));
+	check_openssl(EVP_DigestFinal_ex(context, digest.bytes, NULL));
 	return digest;
 }

@@ -17,12 +17,16 @@ idem_lock_tag(uint16 class, uint64 name)
 }
 
 static bool
-acquire(const LOCKTAG *lock, bool wait)
+acquire_for_transaction(const LOCKTAG *lock, bool wait)
 {
 	ResourceOwner caller = CurrentResourceOwner;
 	LockAcquireResult result;
 
-	/* The statement's owner would do, but a later statement could not release the lock from it. */
+	/*
+	 * Record the lock under the resource owner of the transaction or savepoint,
+	 * not that of the statement.  A later statement may release it, and
+	 * LockRelease() only finds the locks of the current owner.
+	 */
 	CurrentResourceOwner = CurTransactionResourceOwner;
 	result = LockAcquire(lock, ExclusiveLock, false, !wait);
 	CurrentResourceOwner = caller;
@@ -32,18 +36,22 @@ acquire(const LOCKTAG *lock, bool wait)
 bool
 idem_lock_try(const LOCKTAG *lock)
 {
-	return acquire(lock, false);
+	return acquire_for_transaction(lock, false);
 }
 
 /* Wait until the lock has been free, without keeping it. */
 void
 idem_lock_wait(const LOCKTAG *lock)
 {
-	(void) acquire(lock, true);
+	(void) acquire_for_transaction(lock, true);
 	idem_lock_release(lock, CurTransactionResourceOwner);
 }
 
-/* The owner is that of the transaction or savepoint to which the lock now belongs. */
+/*
+ * Release a lock before its transaction ends.  The owner must be the resource
+ * owner that now has it: the one that took it or, once that savepoint is
+ * released, its parent.
+ */
 void
 idem_lock_release(const LOCKTAG *lock, ResourceOwner owner)
 {

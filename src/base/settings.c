@@ -34,12 +34,11 @@ is_valid_lifetime(const char *value, double least)
 static void
 refuse_lifetime(const IdemLifetime *setting, const char *value)
 {
-	ereport(
-		ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-		errmsg("invalid value for parameter \"%s\": %s", setting->name, idem_quote(value)),
-		errhint(
-			"Write a number and one unit (ms, s, min, h or d), such as '7d', for at most %d years.",
-			IDEM_MAX_YEARS));
+	ereport(ERROR,
+			errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid value for parameter \"%s\": %s", setting->name, idem_quote(value)),
+			errhint("Write a number and one unit (ms, s, min, h or d), such as '7d', for at most %d years.",
+					IDEM_MAX_YEARS));
 }
 
 /*
@@ -63,8 +62,18 @@ define_lifetime(IdemLifetime *setting, const char *description, double least, Gu
 			setting->unreadable_source = placeholder->reset_source;
 		}
 	}
-	DefineCustomRealVariable(setting->name, description, NULL, &setting->seconds, setting->seconds,
-							 least, IDEM_MAX_SECONDS, context, GUC_UNIT_S, NULL, NULL, NULL);
+	DefineCustomRealVariable(setting->name,
+							 description,
+							 NULL,
+							 &setting->seconds,
+							 setting->seconds,
+							 least,
+							 IDEM_MAX_SECONDS,
+							 context,
+							 GUC_UNIT_S,
+							 NULL,
+							 NULL,
+							 NULL);
 	setting->record = idem_find_setting(setting->name);
 }
 
@@ -98,33 +107,75 @@ idem_settings_init(void)
 
 	define_lifetime(&idem_ttl, "Life of a completed request key.", MILLISECOND, PGC_USERSET);
 	define_lifetime(&idem_event_ttl, "Life of an event or message id.", MILLISECOND, PGC_USERSET);
-	define_lifetime(&idem_usage_retention, "Time for which a day's API usage is kept.", 0,
+	define_lifetime(&idem_usage_retention,
+					"Time for which a day's API usage is kept.",
+					0,
 					PGC_SUSET);
 
-	DefineCustomRealVariable("idempotency.purge_interval", "Time between automatic purges.",
-							 "0 turns automatic purging off.", &idem_purge_interval,
-							 idem_purge_interval, 0, IDEM_MAX_SECONDS, PGC_SIGHUP, GUC_UNIT_S, NULL,
-							 NULL, NULL);
+	DefineCustomRealVariable("idempotency.purge_interval",
+							 "Time between automatic purges.",
+							 "0 turns automatic purging off.",
+							 &idem_purge_interval,
+							 idem_purge_interval,
+							 0,
+							 IDEM_MAX_SECONDS,
+							 PGC_SIGHUP,
+							 GUC_UNIT_S,
+							 NULL,
+							 NULL,
+							 NULL);
 
-	DefineCustomRealVariable(
-		"idempotency.cache_max_ttl", "Longest life of a cache entry.",
-		"Invalidation records are kept until the entries that predate them are gone.",
-		&idem_cache_max_ttl, idem_cache_max_ttl, MILLISECOND, IDEM_MAX_SECONDS, PGC_SUSET,
-		GUC_UNIT_S, NULL, NULL, NULL);
+	DefineCustomRealVariable("idempotency.cache_max_ttl",
+							 "Longest life of a cache entry.",
+							 "Invalidation records are kept until the entries that predate them are gone.",
+							 &idem_cache_max_ttl,
+							 idem_cache_max_ttl,
+							 MILLISECOND,
+							 IDEM_MAX_SECONDS,
+							 PGC_SUSET,
+							 GUC_UNIT_S,
+							 NULL,
+							 NULL,
+							 NULL);
 
 	/* A batch must end well within the 5 s for which DROP DATABASE waits. */
-	DefineCustomIntVariable(
-		"idempotency.purge_batch_size", "Rows that one purge transaction deletes.", NULL,
-		&idem_purge_batch_size, idem_purge_batch_size, 1, 100000, PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("idempotency.purge_batch_size",
+							"Rows that one purge transaction deletes.",
+							NULL,
+							&idem_purge_batch_size,
+							idem_purge_batch_size,
+							1,
+							100000,
+							PGC_SIGHUP,
+							0,
+							NULL,
+							NULL,
+							NULL);
 
 	/* A request's canonical form, under twice its size, must fit in one allocation. */
 	DefineCustomIntVariable("idempotency.max_payload_size",
-							"Size of the largest request or response.", NULL,
-							&idem_max_payload_size, idem_max_payload_size, 1, 512 * MEGABYTE,
-							PGC_USERSET, GUC_UNIT_BYTE, NULL, NULL, NULL);
+							"Size of the largest request or response.",
+							NULL,
+							&idem_max_payload_size,
+							idem_max_payload_size,
+							1,
+							512 * MEGABYTE,
+							PGC_USERSET,
+							GUC_UNIT_BYTE,
+							NULL,
+							NULL,
+							NULL);
 
-	DefineCustomIntVariable(
-		"idempotency.max_open_reservations", "Reservations that one transaction may have open.",
-		"Each takes an entry of the shared lock table.", &idem_max_open_reservations,
-		idem_max_open_reservations, 1, 100000, PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("idempotency.max_open_reservations",
+							"Reservations that one transaction may have open.",
+							"Each takes an entry of the shared lock table.",
+							&idem_max_open_reservations,
+							idem_max_open_reservations,
+							1,
+							100000,
+							PGC_USERSET,
+							0,
+							NULL,
+							NULL,
+							NULL);
 }

@@ -64,7 +64,9 @@ arg_subjects(FunctionCallInfo fcinfo, int n, IdemCacheKey id)
 	int64 *subjects;
 
 	if (count > MAX_TAGS)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("too many tags: %d", count),
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("too many tags: %d", count),
 				errhint("Pass at most %d, or use one tag for the whole table.", MAX_TAGS));
 
 	tags = count > 0 ? idem_arg_text_array(fcinfo, n, "tags", &count) : NULL;
@@ -121,7 +123,8 @@ arg_jittered_ttl(FunctionCallInfo fcinfo, int ttl_at, int jitter_at)
 	if (idem_arg(fcinfo, jitter_at, FLOAT8OID, &value))
 		jitter = DatumGetFloat8(value);
 	if (!(jitter >= 0 && jitter <= 1))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("jitter must be between 0 and 1"),
 				errhint("Pass the largest part of the ttl to take off, such as 0.1."));
 
@@ -185,15 +188,15 @@ idem_cache_invalidate_trigger(PG_FUNCTION_ARGS)
 	Oid owner;
 
 	if (!CALLED_AS_TRIGGER(fcinfo) || call->tg_trigger->tgnargs == 0)
-		ereport(
-			ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
-			errmsg("idem_cache_invalidate_trigger() must be a trigger with at least one tag"),
-			errhint(
-				"Use CREATE TRIGGER ... EXECUTE FUNCTION idem_cache_invalidate_trigger('tag')."));
+		ereport(ERROR,
+				errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+				errmsg("idem_cache_invalidate_trigger() must be a trigger with at least one tag"),
+				errhint("Use CREATE TRIGGER ... EXECUTE FUNCTION idem_cache_invalidate_trigger('tag')."));
 
 	owner = call->tg_relation->rd_rel->relowner;
 	if (!idem_role_is_granted(owner))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for idem_cache_invalidate_trigger()"),
 				errdetail("It acts for the owner of table \"%s\".",
 						  RelationGetRelationName(call->tg_relation)),

@@ -136,8 +136,9 @@ look_up_once(const IdemCacheRequest *request)
 static IdemCacheAnswer
 wait_for_value(const IdemCacheRequest *request)
 {
-	MemoryContext caller = MemoryContextSwitchTo(
-		AllocSetContextCreate(CurrentMemoryContext, "idempotency wait", ALLOCSET_DEFAULT_SIZES));
+	MemoryContext caller = MemoryContextSwitchTo(AllocSetContextCreate(CurrentMemoryContext,
+																	   "idempotency wait",
+																	   ALLOCSET_DEFAULT_SIZES));
 	IdemPoll poll = {.deadline = GetCurrentTimestamp() + request->wait};
 	IdemCacheAnswer answer = {.outcome = IDEM_BUSY};
 

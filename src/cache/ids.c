@@ -55,8 +55,12 @@ idem_ids_field(IdemIds ids)
 	for (int i = 0; i < ids.count; i++)
 		elements[i] = Int64GetDatum(ids.values[i]);
 	return idem_pointer_field(INT8ARRAYOID,
-							  construct_array(elements, ids.count, INT8OID, sizeof(int64),
-											  FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
+							  construct_array(elements,
+											  ids.count,
+											  INT8OID,
+											  sizeof(int64),
+											  FLOAT8PASSBYVAL,
+											  TYPALIGN_DOUBLE));
 }
 
 /* The result may point into the field. */
@@ -66,7 +70,9 @@ idem_field_ids(IdemField field)
 	ArrayType *array = field.isnull ? NULL : DatumGetArrayTypeP(field.value);
 
 	if (array == NULL || ARR_NDIM(array) != 1 || ARR_HASNULL(array))
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED), errmsg("a cache entry is damaged"),
+		ereport(ERROR,
+				errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("a cache entry is damaged"),
 				errhint("Call idem_cache_forget()."));
 	return (IdemIds){(int64 *) ARR_DATA_PTR(array), ARR_DIMS(array)[0]};
 }

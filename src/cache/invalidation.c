@@ -214,7 +214,10 @@ delete_replicated_records(IdemTable *table, int64 max_rows)
 	IdemScan scan;
 	int64 deleted = 0;
 
-	ScanKeyInit(&key, 1, BTGreaterEqualStrategyNumber, F_INT8GE,
+	ScanKeyInit(&key,
+				1,
+				BTGreaterEqualStrategyNumber,
+				F_INT8GE,
 				Int64GetDatum(next_unassigned_xid()));
 	idem_scan_begin(&scan, table, BY_XID, &key, 1, IDEM_SCAN_LATEST);
 	while (deleted < max_rows && idem_scan_next(&scan))

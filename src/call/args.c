@@ -19,7 +19,8 @@
 void
 idem_wrong_declaration(FunctionCallInfo fcinfo)
 {
-	ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
+	ereport(ERROR,
+			errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
 			errmsg("the declaration of function %s does not match the idempotency library",
 				   get_func_name(fcinfo->flinfo->fn_oid)),
 			errhint("Run ALTER EXTENSION idempotency UPDATE."));
@@ -29,11 +30,13 @@ void
 idem_check_name(Size length, const char *name)
 {
 	if (length == 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("%s must not be empty", name),
 				errhint("Pass 1 to %d bytes.", IDEM_MAX_NAME));
 	if (length > IDEM_MAX_NAME)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("%s is too long: %zu bytes", name, length),
 				errhint("Pass 1 to %d bytes.", IDEM_MAX_NAME));
 }
@@ -42,8 +45,11 @@ void
 idem_check_size(Size size, const char *name)
 {
 	if (size > (Size) idem_max_payload_size)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("%s is too large: %zu bytes, and the limit is %d", name, size,
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("%s is too large: %zu bytes, and the limit is %d",
+					   name,
+					   size,
 					   idem_max_payload_size),
 				errhint("Pass less, or raise idempotency.max_payload_size."));
 }
@@ -65,7 +71,9 @@ idem_arg_required(FunctionCallInfo fcinfo, int n, Oid type, const char *name)
 	Datum value;
 
 	if (!idem_arg(fcinfo, n, type, &value))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("%s must not be NULL", name),
+		ereport(ERROR,
+				errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("%s must not be NULL", name),
 				errhint("This argument is required."));
 	return value;
 }
@@ -116,7 +124,8 @@ idem_arg_text_array(FunctionCallInfo fcinfo, int n, const char *name, int *count
 	char **strings;
 
 	if (array_contains_nulls(array))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+		ereport(ERROR,
+				errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 				errmsg("%s must not contain NULL", name),
 				errhint("Leave the element out, for example with array_remove()."));
 
@@ -162,11 +171,13 @@ idem_arg_duration(FunctionCallInfo fcinfo, int n, const char *name)
 
 	duration = idem_duration_from_interval(DatumGetIntervalP(value));
 	if (duration < 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("%s must not be negative", name),
 				errhint("Pass a length of time, such as '30 seconds'."));
 	if (duration > IDEM_MAX_DURATION)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("%s is longer than %d years", name, IDEM_MAX_YEARS),
 				errhint("Pass a shorter interval."));
 	return duration;
@@ -179,7 +190,8 @@ idem_arg_lifetime(FunctionCallInfo fcinfo, int n, const char *name)
 	IdemDuration duration = idem_arg_duration(fcinfo, n, name);
 
 	if (duration == 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("%s must not be zero", name),
 				errhint("Pass a length of time, such as '30 seconds'."));
 	return duration;

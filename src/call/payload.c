@@ -33,14 +33,15 @@ idem_arg_payload_type(FunctionCallInfo fcinfo, int n, const char *name)
 	if (!is_payload_type(type))
 		type = getBaseType(type);
 	if (!is_payload_type(type))
-		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+		ereport(ERROR,
+				errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("%s cannot be of type %s", name, format_type_be(type)),
 				errhint("Pass bytea, text, varchar, json or jsonb."));
 	return type;
 }
 
 static Size
-least_length(const JsonbValue *scalar)
+least_text_length(const JsonbValue *scalar)
 {
 	char *digits;
 	Size length;
@@ -60,7 +61,7 @@ least_length(const JsonbValue *scalar)
  * such as 1e131071 is stored in a few bytes, and written out in full.
  */
 static void
-check_expansion(Jsonb *jsonb, const char *name)
+check_jsonb_text_size(Jsonb *jsonb, const char *name)
 {
 	JsonbIterator *iterator;
 	JsonbIteratorToken token;
@@ -75,10 +76,12 @@ check_expansion(Jsonb *jsonb, const char *name)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (token == WJB_KEY || token == WJB_VALUE || token == WJB_ELEM)
-			at_least += least_length(&item);
+			at_least += least_text_length(&item);
 		if (at_least > (Size) idem_max_payload_size)
-			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-					errmsg("%s is too large: as text it is past the limit of %d bytes", name,
+			ereport(ERROR,
+					errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("%s is too large: as text it is past the limit of %d bytes",
+						   name,
 						   idem_max_payload_size),
 					errhint("Pass less, or raise idempotency.max_payload_size."));
 	}
@@ -98,7 +101,7 @@ idem_arg_payload(FunctionCallInfo fcinfo, int n, const char *name)
 		Jsonb *jsonb = PG_GETARG_JSONB_P(n);
 		StringInfoData json;
 
-		check_expansion(jsonb, name);
+		check_jsonb_text_size(jsonb, name);
 
 		/* Leave room for the length word, so that the text is not copied again. */
 		initStringInfo(&json);

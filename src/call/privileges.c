@@ -18,7 +18,7 @@
 
 /* Before PostgreSQL 16, an owner who is NOINHERIT lacks the privileges of pg_database_owner. */
 static bool
-is_owner(Oid role)
+is_database_owner(Oid role)
 {
 	return has_privs_of_role(role, ROLE_PG_DATABASE_OWNER) || idem_owns_database(role);
 }
@@ -28,7 +28,7 @@ is_owner(Oid role)
  * does not check.  A key reserved there would be paid and never stored.
  */
 static void
-check_access(const char *function, IdemAccess access)
+check_may_write(const char *function, IdemAccess access)
 {
 	if (access == IDEM_WRITE)
 	{
@@ -41,29 +41,31 @@ check_access(const char *function, IdemAccess access)
 bool
 idem_role_is_granted(Oid role)
 {
-	return is_owner(role) || idem_has_grant(role);
+	return is_database_owner(role) || idem_has_grant(role);
 }
 
 void
 idem_require_owner(const char *function, IdemAccess access)
 {
-	if (!is_owner(GetUserId()))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+	if (!is_database_owner(GetUserId()))
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for %s", function),
 				errhint("Call it as the owner of the database."));
-	check_access(function, access);
+	check_may_write(function, access);
 }
 
 void
 idem_require_grant(const char *function, IdemAccess access)
 {
 	if (!idem_role_is_granted(GetUserId()))
-		ereport(
-			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-			errmsg("permission denied for %s", function),
-			errhint("Have the owner of the database call idem_grant(%s).",
-					quote_literal_cstr(quote_identifier(GetUserNameFromId(GetUserId(), false)))));
-	check_access(function, access);
+		ereport(ERROR,
+				errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for %s", function),
+				errhint("Have the owner of the database call idem_grant(%s).",
+						quote_literal_cstr(quote_identifier(GetUserNameFromId(GetUserId(),
+																			  false)))));
+	check_may_write(function, access);
 }
 
 PG_FUNCTION_INFO_V1(idem_grant);

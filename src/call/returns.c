@@ -17,7 +17,7 @@
 #include "call/returns.h"
 
 static HeapTuple
-form_tuple(FunctionCallInfo fcinfo, TupleDesc declared, const IdemField *fields, int count)
+form_declared_tuple(FunctionCallInfo fcinfo, TupleDesc declared, const IdemField *fields, int count)
 {
 	Datum *values = palloc(sizeof(Datum) * count);
 	bool *nulls = palloc(sizeof(bool) * count);
@@ -61,7 +61,7 @@ idem_return_row(FunctionCallInfo fcinfo, const IdemField *fields, int count)
 			idem_wrong_declaration(fcinfo);
 		declared = BlessTupleDesc(declared);
 	}
-	tuple = form_tuple(fcinfo, declared, fields, count);
+	tuple = form_declared_tuple(fcinfo, declared, fields, count);
 	ReleaseTupleDesc(declared);
 	return HeapTupleGetDatum(tuple);
 }
@@ -88,7 +88,7 @@ void
 idem_rows_add(FunctionCallInfo fcinfo, const IdemField *fields, int count)
 {
 	ReturnSetInfo *set = (ReturnSetInfo *) fcinfo->resultinfo;
-	HeapTuple tuple = form_tuple(fcinfo, set->setDesc, fields, count);
+	HeapTuple tuple = form_declared_tuple(fcinfo, set->setDesc, fields, count);
 
 	tuplestore_puttuple(set->setResult, tuple);
 	heap_freetuple(tuple);

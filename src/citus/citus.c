@@ -31,7 +31,10 @@ is_distributed(Oid table)
 		return false;
 
 	catalog = table_open(catalog_oid, AccessShareLock);
-	ScanKeyInit(&key, get_attnum(catalog_oid, "logicalrelid"), BTEqualStrategyNumber, F_OIDEQ,
+	ScanKeyInit(&key,
+				get_attnum(catalog_oid, "logicalrelid"),
+				BTEqualStrategyNumber,
+				F_OIDEQ,
 				ObjectIdGetDatum(table));
 	scan = systable_beginscan(catalog, InvalidOid, false, NULL, 1, &key);
 	found = HeapTupleIsValid(systable_getnext(scan));
@@ -45,8 +48,10 @@ static void
 refuse_distributed_table(Relation table)
 {
 	if (is_distributed(RelationGetRelid(table)))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("table %s.%s was distributed by hand, not by idem_distribute()", IDEM_SCHEMA,
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("table %s.%s was distributed by hand, not by idem_distribute()",
+					   IDEM_SCHEMA,
 					   RelationGetRelationName(table)),
 				errhint("Call undistribute_table() on it, and then idem_distribute()."));
 }
@@ -78,7 +83,8 @@ set_sharded_grant(Oid role, bool wanted)
 void
 idem_citus_init(void)
 {
-	static const IdemGrantKeeper sharded_grants = {keys_are_sharded, has_sharded_grant,
+	static const IdemGrantKeeper sharded_grants = {keys_are_sharded,
+												   has_sharded_grant,
 												   set_sharded_grant};
 
 	idem_other_store = &idem_sharded_store;

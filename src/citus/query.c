@@ -18,29 +18,29 @@
 #include "table/table.h"
 
 static void
-set_until_leaving(const char *name, const char *value)
+set_during_query(const char *name, const char *value)
 {
-	(void) set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-							 false);
+	(void)
+		set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 }
 
-/* Connect to SPI with a known search_path, and return the level that leave() needs. */
+/* Connect to SPI with a known search_path, and return the level that leave_spi() needs. */
 static int
-enter(const IdemQuery *query)
+enter_spi(const IdemQuery *query)
 {
 	int level = NewGUCNestLevel();
 
-	set_until_leaving("search_path", "pg_catalog, pg_temp");
+	set_during_query("search_path", "pg_catalog, pg_temp");
 
 	/* A plan that was made while the table was empty is kept as it grows. */
 	if (query->by_key)
-		set_until_leaving("enable_seqscan", "off");
+		set_during_query("enable_seqscan", "off");
 	SPI_connect();
 	return level;
 }
 
 static void
-leave(int level)
+leave_spi(int level)
 {
 	SPI_finish();
 	AtEOXact_GUC(true, level);
@@ -48,7 +48,7 @@ leave(int level)
 
 /* Plan the query, unless it has been for arguments of these types, and bind them. */
 static ParamListInfo
-prepare(IdemQuery *query, IdemFields arguments)
+plan_and_bind(IdemQuery *query, IdemFields arguments)
 {
 	ParamListInfo parameters = makeParamList(arguments.count);
 	Oid *types = palloc(sizeof(Oid) * arguments.count);
@@ -79,7 +79,7 @@ prepare(IdemQuery *query, IdemFields arguments)
 
 /* Copy the first row of the last result out of SPI's memory. */
 static void
-read_row(IdemFields row)
+copy_first_row(IdemFields row)
 {
 	TupleDesc description = SPI_tuptable->tupdesc;
 	HeapTuple tuple = SPI_copytuple(SPI_tuptable->vals[0]);
@@ -89,12 +89,11 @@ read_row(IdemFields row)
 		IdemField *field = &row.fields[i];
 
 		if (SPI_gettypeid(description, i + 1) != field->type)
-			ereport(
-				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("a column in schema idem_store is not of type %s",
-					   format_type_be(field->type)),
-				errhint(
-					"Undo any change to the tables, or run ALTER EXTENSION idempotency UPDATE."));
+			ereport(ERROR,
+					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("a column in schema idem_store is not of type %s",
+						   format_type_be(field->type)),
+					errhint("Undo any change to the tables, or run ALTER EXTENSION idempotency UPDATE."));
 		field->value = SPI_getbinval(tuple, description, i + 1, &field->isnull);
 	}
 }
@@ -116,8 +115,8 @@ extension_owner(void)
 uint64
 idem_query(IdemQuery *query, IdemFields arguments, IdemFields first_row)
 {
-	int level = enter(query);
-	ParamListInfo parameters = prepare(query, arguments);
+	int level = enter_spi(query);
+	ParamListInfo parameters = plan_and_bind(query, arguments);
 	uint64 count;
 	Oid caller;
 	int security;
@@ -132,19 +131,19 @@ idem_query(IdemQuery *query, IdemFields arguments, IdemFields first_row)
 
 	count = SPI_processed;
 	if (count > 0 && first_row.count > 0)
-		read_row(first_row);
-	leave(level);
+		copy_first_row(first_row);
+	leave_spi(level);
 	return count;
 }
 
 Portal
 idem_query_open(IdemQuery *query, IdemFields arguments)
 {
-	int level = enter(query);
-	ParamListInfo parameters = prepare(query, arguments);
+	int level = enter_spi(query);
+	ParamListInfo parameters = plan_and_bind(query, arguments);
 	Portal cursor = SPI_cursor_open_with_paramlist(NULL, query->plan, parameters, false);
 
-	leave(level);
+	leave_spi(level);
 	return cursor;
 }
 
@@ -158,7 +157,7 @@ idem_query_fetch(Portal cursor, IdemFields row)
 	SPI_cursor_fetch(cursor, true, 1);
 	found = SPI_processed > 0;
 	if (found)
-		read_row(row);
+		copy_first_row(row);
 	else
 		SPI_cursor_close(cursor);
 	SPI_finish();

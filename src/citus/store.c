@@ -61,12 +61,12 @@ tenant_of(const IdemStore *store, const char *scope)
 		if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION)
 			PG_RE_THROW();
 		FlushErrorState();
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("scope %s does not start with a tenant of type %s", idem_quote(scope),
-				   format_type_be(type)),
-			errhint(
-				"Keys are distributed, so a scope must be a tenant, or a tenant, a slash and anything else."));
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("scope %s does not start with a tenant of type %s",
+					   idem_quote(scope),
+					   format_type_be(type)),
+				errhint("Keys are distributed, so a scope must be a tenant, or a tenant, a slash and anything else."));
 	}
 	PG_END_TRY();
 	return idem_field(type, tenant);
@@ -82,7 +82,7 @@ key_arguments(const IdemStore *store, IdemKey id, IdemField *arguments)
 }
 
 static void
-expect_row(IdemField *fields)
+set_key_column_types(IdemField *fields)
 {
 	for (int i = 0; i < IDEM_COLUMN_COUNT; i++)
 		fields[i].type = idem_key_columns[i].type;
@@ -101,9 +101,14 @@ run_as_found(IdemQuery *query, const IdemStore *store, const IdemRow *row)
 	return idem_query(query, IDEM_FIELDS(arguments), IDEM_NO_FIELDS) > 0;
 }
 
-/* Write a whole row, and keep the key's lock if the shared lock table can spare it. */
+/*
+ * Write a whole row, and take the key's lock again so that it lasts until the
+ * transaction ends.  SQL cannot see our uncommitted row, so without the lock a
+ * duplicate would be told "new".  We keep only so many locks, as the shared
+ * lock table is small; past that, the primary key stops the duplicate.
+ */
 static bool
-write_row(IdemQuery *query, const IdemStore *store, const IdemRow *row)
+write_sharded_row(IdemQuery *query, const IdemStore *store, const IdemRow *row)
 {
 	static LocalTransactionId transaction;
 	static int locks_kept;
@@ -124,13 +129,13 @@ write_row(IdemQuery *query, const IdemStore *store, const IdemRow *row)
 }
 
 static Oid
-sql_locate(const IdemStore *store)
+sharded_locate(const IdemStore *store)
 {
 	return get_relname_relid(IDEM_SHARDED_KEYS, RelationGetNamespace(store->table.relation));
 }
 
 static void
-sql_find(IdemStore *store, IdemKey id, IdemFound *found)
+sharded_find(IdemStore *store, IdemKey id, IdemFound *found)
 {
 	static IdemQuery query = {"SELECT " KEY_COLUMNS ", " OTHER_COLUMNS " FROM" TABLE THE_KEY,
 							  .by_key = true};
@@ -138,7 +143,7 @@ sql_find(IdemStore *store, IdemKey id, IdemFound *found)
 	IdemField fields[IDEM_COLUMN_COUNT];
 
 	key_arguments(store, id, arguments);
-	expect_row(fields);
+	set_key_column_types(fields);
 	*found =
 		(IdemFound){.exists = idem_query(&query, IDEM_FIELDS(arguments), IDEM_FIELDS(fields)) > 0};
 	if (found->exists)
@@ -146,7 +151,7 @@ sql_find(IdemStore *store, IdemKey id, IdemFound *found)
 }
 
 static bool
-sql_insert(IdemStore *store, const IdemRow *row, bool replacing)
+sharded_insert(IdemStore *store, const IdemRow *row, bool replacing)
 {
 	static IdemQuery adding = {INSERT "DO NOTHING"};
 	static IdemQuery renewing = {INSERT "DO UPDATE SET (" OTHER_COLUMNS ") = (" OTHER_VALUES
@@ -156,11 +161,12 @@ sql_insert(IdemStore *store, const IdemRow *row, bool replacing)
 	 * A worker plans every statement afresh, and the first is far cheaper.  If it
 	 * meets a row, that may be one that another node stored and that has expired.
 	 */
-	return (!replacing && write_row(&adding, store, row)) || write_row(&renewing, store, row);
+	return (!replacing && write_sharded_row(&adding, store, row)) ||
+		   write_sharded_row(&renewing, store, row);
 }
 
 static bool
-lock_row(const IdemStore *store, const IdemFound *found, bool wait)
+lock_sharded_row(const IdemStore *store, const IdemFound *found, bool wait)
 {
 	static IdemQuery waiting = {"SELECT 1 FROM" TABLE THE_KEY AS_FOUND " FOR UPDATE",
 								.by_key = true};
@@ -171,24 +177,25 @@ lock_row(const IdemStore *store, const IdemFound *found, bool wait)
 }
 
 static bool
-sql_update(IdemStore *store, IdemFound *found, const IdemRow *row, bool wait)
+sharded_update(IdemStore *store, IdemFound *found, const IdemRow *row, bool wait)
 {
 	static IdemQuery query = {"UPDATE" TABLE "SET (" OTHER_COLUMNS ") = (" OTHER_VALUES ")" THE_KEY,
 							  .by_key = true};
 
-	return lock_row(store, found, wait) && write_row(&query, store, row);
+	return lock_sharded_row(store, found, wait) && write_sharded_row(&query, store, row);
 }
 
 static bool
-sql_delete(IdemStore *store, IdemFound *found, bool wait)
+sharded_delete(IdemStore *store, IdemFound *found, bool wait)
 {
 	static IdemQuery query = {"DELETE FROM" TABLE THE_KEY AS_FOUND, .by_key = true};
 
-	return (wait || lock_row(store, found, false)) && run_as_found(&query, store, &found->row);
+	return (wait || lock_sharded_row(store, found, false)) &&
+		   run_as_found(&query, store, &found->row);
 }
 
 static Portal
-open_list(const IdemStore *store, IdemFilter filter)
+open_key_cursor(const IdemStore *store, IdemFilter filter)
 {
 	static IdemQuery all = {LISTED};
 	static IdemQuery leases = {LISTED "WHERE expires_at IS NULL"};
@@ -203,15 +210,15 @@ open_list(const IdemStore *store, IdemFilter filter)
 }
 
 static void
-sql_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *context)
+sharded_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *context)
 {
-	Portal cursor = open_list(store, filter);
+	Portal cursor = open_key_cursor(store, filter);
 	MemoryContext memory =
 		AllocSetContextCreate(CurrentMemoryContext, "idempotency row", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(memory);
 	IdemField fields[IDEM_COLUMN_COUNT];
 
-	expect_row(fields);
+	set_key_column_types(fields);
 	while (idem_query_fetch(cursor, IDEM_FIELDS(fields)))
 	{
 		IdemRow row = idem_row_from_fields(fields);
@@ -224,21 +231,25 @@ sql_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *context)
 }
 
 static IdemSummary
-sql_summarize(IdemStore *store, TimestampTz now)
+sharded_summarize(IdemStore *store, TimestampTz now)
 {
 	static IdemQuery query = {"SELECT * FROM " IDEM_SCHEMA ".summarize_shards($1)",
 							  .as_owner = true};
 	IdemField arguments[] = {idem_time_field(now)};
-	IdemField fields[] = {
-		{.type = INT8OID}, {.type = INT8OID}, {.type = TIMESTAMPTZOID}, {.type = INT8OID}};
+	IdemField fields[] = {{.type = INT8OID},
+						  {.type = INT8OID},
+						  {.type = TIMESTAMPTZOID},
+						  {.type = INT8OID}};
 
 	(void) idem_query(&query, IDEM_FIELDS(arguments), IDEM_FIELDS(fields));
-	return (IdemSummary){DatumGetInt64(fields[0].value), DatumGetInt64(fields[1].value),
-						 idem_field_time(fields[2]), DatumGetInt64(fields[3].value)};
+	return (IdemSummary){DatumGetInt64(fields[0].value),
+						 DatumGetInt64(fields[1].value),
+						 idem_field_time(fields[2]),
+						 DatumGetInt64(fields[3].value)};
 }
 
 static int64
-sql_purge(IdemStore *store, IdemPurgeBatch *batch)
+sharded_purge(IdemStore *store, IdemPurgeBatch *batch)
 {
 	static IdemQuery query = {"SELECT " IDEM_SCHEMA ".purge_shards($1, $2)", .as_owner = true};
 	IdemField arguments[] = {idem_time_field(batch->now),
@@ -250,12 +261,12 @@ sql_purge(IdemStore *store, IdemPurgeBatch *batch)
 }
 
 const IdemStoreOps idem_sharded_store = {
-	.locate = sql_locate,
-	.find = sql_find,
-	.insert = sql_insert,
-	.update = sql_update,
-	.delete = sql_delete,
-	.list = sql_list,
-	.summarize = sql_summarize,
-	.purge = sql_purge,
+	.locate = sharded_locate,
+	.find = sharded_find,
+	.insert = sharded_insert,
+	.update = sharded_update,
+	.delete = sharded_delete,
+	.list = sharded_list,
+	.summarize = sharded_summarize,
+	.purge = sharded_purge,
 };

@@ -50,7 +50,7 @@ typedef struct Parser
 static bool parse_value(Parser *parser, int depth);
 
 static void *
-make_room(void *array, int used, int *allocated, Size element_size)
+grow_array(void *array, int used, int *allocated, Size element_size)
 {
 	if (used < *allocated)
 		return array;
@@ -60,35 +60,35 @@ make_room(void *array, int used, int *allocated, Size element_size)
 
 /* Start a new piece, and return its number. */
 static int
-cut(Parser *parser)
+start_piece(Parser *parser)
 {
 	int piece = parser->npieces++;
 
-	parser->pieces = make_room(parser->pieces, piece, &parser->pieces_allocated, sizeof(Piece));
+	parser->pieces = grow_array(parser->pieces, piece, &parser->pieces_allocated, sizeof(Piece));
 	parser->pieces[piece] = (Piece){parser->draft.len, piece + 1};
 	return piece;
 }
 
 static bool
-advance(Parser *parser)
+next_token(Parser *parser)
 {
 	return json_lex(parser->lexer) == JSON_SUCCESS;
 }
 
 static bool
-at(const Parser *parser, JsonTokenType token)
+token_is(const Parser *parser, JsonTokenType token)
 {
 	return parser->lexer->token_type == token;
 }
 
 static bool
-skip(Parser *parser, JsonTokenType token)
+skip_token(Parser *parser, JsonTokenType token)
 {
-	return at(parser, token) && advance(parser);
+	return token_is(parser, token) && next_token(parser);
 }
 
 static const char *
-name_of(const Parser *parser, const Member *member)
+member_name(const Parser *parser, const Member *member)
 {
 	return parser->draft.data + parser->pieces[member->first].start;
 }
@@ -102,19 +102,19 @@ compare_names(const void *left, const void *right, void *parser)
 	CHECK_FOR_INTERRUPTS();
 	if (a->head != b->head)
 		return a->head < b->head ? -1 : 1;
-	return strcmp(name_of(parser, a), name_of(parser, b));
+	return strcmp(member_name(parser, a), member_name(parser, b));
 }
 
 /* Names lie all over the draft, and fetching two for each comparison would miss the CPU's cache. */
 static void
-set_heads(const Parser *parser, Member *members, int count)
+cache_name_heads(const Parser *parser, Member *members, int count)
 {
-	const char *model = name_of(parser, &members[0]);
+	const char *model = member_name(parser, &members[0]);
 	Size shared = strlen(model);
 
 	for (int i = 1; i < count; i++)
 	{
-		const char *name = name_of(parser, &members[i]);
+		const char *name = member_name(parser, &members[i]);
 		Size same = 0;
 
 		while (same < shared && name[same] == model[same])
@@ -123,7 +123,7 @@ set_heads(const Parser *parser, Member *members, int count)
 	}
 	for (int i = 0; i < count; i++)
 	{
-		const char *rest = name_of(parser, &members[i]) + shared;
+		const char *rest = member_name(parser, &members[i]) + shared;
 
 		memcpy(&members[i].head, rest, strnlen(rest, sizeof(uint64)));
 		members[i].head = pg_ntoh64(members[i].head);
@@ -138,7 +138,7 @@ sort_members(Parser *parser, int base, int previous)
 	int count = parser->nmembers - base;
 
 	if (count >= WIDE_OBJECT)
-		set_heads(parser, members, count);
+		cache_name_heads(parser, members, count);
 	qsort_arg(members, count, sizeof(Member), compare_names, parser);
 	for (int i = 0; i < count; i++)
 	{
@@ -148,7 +148,7 @@ sort_members(Parser *parser, int base, int previous)
 		previous = members[i].last;
 	}
 	parser->pieces[previous].next = parser->npieces;
-	(void) cut(parser);
+	(void) start_piece(parser);
 	parser->nmembers = base;
 	return true;
 }
@@ -156,14 +156,14 @@ sort_members(Parser *parser, int base, int previous)
 static bool
 parse_member(Parser *parser, int depth)
 {
-	int first = cut(parser);
+	int first = start_piece(parser);
 
-	if (!at(parser, JSON_TOKEN_STRING) || !parse_value(parser, depth) ||
-		!skip(parser, JSON_TOKEN_COLON) || !parse_value(parser, depth))
+	if (!token_is(parser, JSON_TOKEN_STRING) || !parse_value(parser, depth) ||
+		!skip_token(parser, JSON_TOKEN_COLON) || !parse_value(parser, depth))
 		return false;
 
 	parser->members =
-		make_room(parser->members, parser->nmembers, &parser->members_allocated, sizeof(Member));
+		grow_array(parser->members, parser->nmembers, &parser->members_allocated, sizeof(Member));
 	parser->members[parser->nmembers++] = (Member){0, first, parser->npieces - 1};
 	return true;
 }
@@ -172,16 +172,16 @@ parse_member(Parser *parser, int depth)
 static bool
 parse_items(Parser *parser, int depth, bool (*parse_item)(Parser *, int), JsonTokenType closing)
 {
-	if (depth == MAX_DEPTH || !advance(parser))
+	if (depth == MAX_DEPTH || !next_token(parser))
 		return false;
-	if (at(parser, closing))
+	if (token_is(parser, closing))
 		return true;
 
 	while (parse_item(parser, depth + 1))
 	{
-		if (at(parser, closing))
+		if (token_is(parser, closing))
 			return true;
-		if (!skip(parser, JSON_TOKEN_COMMA))
+		if (!skip_token(parser, JSON_TOKEN_COMMA))
 			break;
 	}
 	return false;
@@ -233,20 +233,21 @@ parse_value(Parser *parser, int depth)
 		default:
 			return false;
 	}
-	return advance(parser);
+	return next_token(parser);
 }
 
 static void
-copy_out(Parser *parser, StringInfo form)
+copy_pieces_in_order(Parser *parser, StringInfo form)
 {
-	int end = cut(parser);
+	int end = start_piece(parser);
 
 	enlargeStringInfo(form, parser->draft.len);
 	for (int i = 0; i != end; i = parser->pieces[i].next)
 	{
 		int start = parser->pieces[i].start;
 
-		appendBinaryStringInfo(form, parser->draft.data + start,
+		appendBinaryStringInfo(form,
+							   parser->draft.data + start,
 							   parser->pieces[i + 1].start - start);
 	}
 }
@@ -276,11 +277,11 @@ idem_canonical_json(IdemBytes json, StringInfo form)
 	parser.pieces = palloc(sizeof(Piece) * parser.pieces_allocated);
 	parser.members = palloc(sizeof(Member) * parser.members_allocated);
 	initStringInfo(&parser.draft);
-	(void) cut(&parser);
+	(void) start_piece(&parser);
 
-	valid = advance(&parser) && parse_value(&parser, 0) && at(&parser, JSON_TOKEN_END);
+	valid = next_token(&parser) && parse_value(&parser, 0) && token_is(&parser, JSON_TOKEN_END);
 	if (valid)
-		copy_out(&parser, form);
+		copy_pieces_in_order(&parser, form);
 
 	pfree(parser.draft.data);
 	pfree(parser.members);

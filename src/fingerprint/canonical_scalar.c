@@ -30,7 +30,7 @@ code_unit(const char *escape)
 
 /* Write the character for one escape, and return what follows it, or NULL if it has none. */
 static const char *
-unescape(const char *escape, StringInfo form)
+append_unescaped(const char *escape, StringInfo form)
 {
 	static const char written[] = "\"\\/bfnrt";
 	static const char meant[] = "\"\\/\b\f\n\r\t";
@@ -72,7 +72,7 @@ idem_canonical_string(const char *start, const char *end, StringInfo form)
 	{
 		CHECK_FOR_INTERRUPTS();
 		appendBinaryStringInfo(form, start, (int) (escape - start));
-		start = unescape(escape, form);
+		start = append_unescaped(escape, form);
 		if (start == NULL)
 			return false;
 	}

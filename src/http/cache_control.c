@@ -32,7 +32,8 @@ arg_vary(FunctionCallInfo fcinfo, int n)
 	Vary vary = {.count = idem_arg_text_array_length(fcinfo, n)};
 
 	if (vary.count > MAX_VARY)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("vary has too many names: %d", vary.count),
 				errhint("Pass at most %d.", MAX_VARY));
 
@@ -40,10 +41,10 @@ arg_vary(FunctionCallInfo fcinfo, int n)
 	for (int i = 0; i < vary.count; i++)
 	{
 		if (!idem_is_http_token(vary.names[i]))
-			ereport(
-				ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("element %d of vary is not the name of a header", i + 1),
-				errhint("Pass one name an element, such as '{Authorization,Accept-Language}'."));
+			ereport(ERROR,
+					errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("element %d of vary is not the name of a header", i + 1),
+					errhint("Pass one name an element, such as '{Authorization,Accept-Language}'."));
 		vary.names[i] = asc_tolower(vary.names[i], strlen(vary.names[i]));
 	}
 	qsort(vary.names, vary.count, sizeof(char *), pg_qsort_strcmp);
@@ -86,13 +87,16 @@ cache_control_header(const char *visibility, IdemDuration max_age, IdemDuration 
 	if (strcmp(visibility, "no-store") == 0)
 	{
 		if (has_age)
-			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			ereport(ERROR,
+					errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 					errmsg("a no-store response cannot have max_age or stale_while_revalidate"),
 					errhint("Leave them out, or use 'private'."));
 		return visibility;
 	}
 	if (strcmp(visibility, "public") != 0 && strcmp(visibility, "private") != 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("visibility is not known"),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("visibility is not known"),
 				errhint("Pass 'public', 'private' or 'no-store'."));
 
 	/* Given no max-age, a cache may guess one.  no-cache has it revalidate instead. */
@@ -100,7 +104,9 @@ cache_control_header(const char *visibility, IdemDuration max_age, IdemDuration 
 		return psprintf("%s, no-cache", visibility);
 	if (stale == IDEM_UNSET)
 		return psprintf("%s, max-age=%d", visibility, delta_seconds(max_age));
-	return psprintf("%s, max-age=%d, stale-while-revalidate=%d", visibility, delta_seconds(max_age),
+	return psprintf("%s, max-age=%d, stale-while-revalidate=%d",
+					visibility,
+					delta_seconds(max_age),
 					delta_seconds(stale));
 }
 
@@ -118,7 +124,8 @@ idem_http_cache_headers(PG_FUNCTION_ARGS)
 
 	if (idem_arg_bool_or(fcinfo, 5, false) && strcmp(visibility, "public") == 0 &&
 		!varies_on(vary, "authorization") && !varies_on(vary, "cookie"))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a personalized response cannot be public"),
 				errdetail("A shared cache would serve one user's response to another."),
 				errhint("Use 'private', or name Authorization or Cookie in vary."));
@@ -197,7 +204,8 @@ idem_cache_key(PG_FUNCTION_ARGS)
 	headers = idem_headers_parse_request(idem_arg_jsonb(fcinfo, 1, "headers"));
 	vary = arg_vary(fcinfo, 2);
 	if (varies_on(vary, "*"))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a response that varies on \"*\" has no cache key"),
 				errhint("Name the headers on which it depends, or do not cache it."));
 

@@ -24,7 +24,9 @@ arg_target(FunctionCallInfo fcinfo, int n)
 	const char *target = idem_arg_text(fcinfo, n, "target");
 
 	if (target[0] == '\0')
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("target must not be empty"),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("target must not be empty"),
 				errhint("Pass the path and the query, such as '/payments?notify=1'."));
 	return target;
 }
@@ -61,12 +63,14 @@ reserve_http_request(const IdemRequest *request)
 		result.response.headers = mark_replayed(result.response.headers);
 	else if (result.outcome == IDEM_MISMATCH)
 		result.response =
-			idem_problem(422, "This Idempotency-Key was used for another request. Send a new key.",
-						 idem_documentation_url(), NIL);
+			idem_problem(422,
+						 "This Idempotency-Key was used for another request. Send a new key.",
+						 idem_documentation_url(),
+						 NIL);
 	else if (result.outcome == IDEM_IN_PROGRESS)
-		idem_explain_in_progress(
-			&result, "A request with this Idempotency-Key is in progress. Retry it unchanged.",
-			idem_documentation_url());
+		idem_explain_in_progress(&result,
+								 "A request with this Idempotency-Key is in progress. Retry it unchanged.",
+								 idem_documentation_url());
 	return result;
 }
 
@@ -91,7 +95,8 @@ idem_http_reserve(PG_FUNCTION_ARGS)
 	if (unkeyed)
 		result = idem_result(IDEM_UNKEYED, NULL, IDEM_NO_STATUS);
 	else if (header == NULL)
-		result = idem_invalid(400, "This request needs an Idempotency-Key header.",
+		result = idem_invalid(400,
+							  "This request needs an Idempotency-Key header.",
 							  idem_documentation_url());
 	else if ((problem = idem_key_header_parse(header, key)) != NULL)
 		result = idem_invalid(400, problem, idem_documentation_url());

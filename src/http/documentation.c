@@ -33,8 +33,14 @@ idem_documentation_url(void)
 void
 idem_documentation_init(void)
 {
-	DefineCustomStringVariable(
-		"idempotency.documentation_url", "Page that explains an API's use of Idempotency-Key.",
-		"The refusals of idem_http_reserve() link to it.", &documentation_url, "", PGC_USERSET, 0,
-		check_documentation_url, NULL, NULL);
+	DefineCustomStringVariable("idempotency.documentation_url",
+							   "Page that explains an API's use of Idempotency-Key.",
+							   "The refusals of idem_http_reserve() link to it.",
+							   &documentation_url,
+							   "",
+							   PGC_USERSET,
+							   0,
+							   check_documentation_url,
+							   NULL,
+							   NULL);
 }

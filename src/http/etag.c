@@ -82,7 +82,8 @@ idem_arg_etag(FunctionCallInfo fcinfo, int n)
 	const char *rest = etag ? parse_etag(etag, &tag) : "";
 
 	if (rest == NULL || *rest != '\0')
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("etag is not a valid entity tag"),
 				errhint("Pass the result of idem_etag(), or text without spaces in double quotes, "
 						"such as '\"v7\"' or 'W/\"v7\"'."));
@@ -183,7 +184,9 @@ idem_http_precondition(PG_FUNCTION_ARGS)
 {
 	const char *method = idem_arg_method(fcinfo, 0);
 	const char *etag = idem_arg_etag(fcinfo, 1);
-	int status = evaluate_preconditions(method, etag, idem_arg_text_or(fcinfo, 2, NULL),
+	int status = evaluate_preconditions(method,
+										etag,
+										idem_arg_text_or(fcinfo, 2, NULL),
 										idem_arg_text_or(fcinfo, 3, NULL));
 
 	return idem_return(fcinfo, idem_field_if(status != GO_ON, INT4OID, Int32GetDatum(status)));

@@ -82,8 +82,9 @@ add_inspected(FunctionCallInfo fcinfo, const IdemRow *row, const char *state, in
 		idem_time_field(row->created_at),
 		idem_time_field(row->expires_at),
 		idem_field_if(row->attempt != 0, INT4OID, Int32GetDatum(row->attempt)),
-		idem_pointer_field(
-			JSONBOID, row->progress ? pg_detoast_datum((struct varlena *) row->progress) : NULL),
+		idem_pointer_field(JSONBOID,
+						   row->progress ? pg_detoast_datum((struct varlena *) row->progress)
+										 : NULL),
 		idem_field_if(pid != 0, INT4OID, Int32GetDatum(pid)),
 		idem_time_field(row->lapses_at),
 	};
@@ -102,7 +103,9 @@ inspect_key(IdemStore *store, IdemKey id, FunctionCallInfo fcinfo)
 	held = find_holder(id, &found, &pid);
 
 	if (found.exists && (!held || found.row.expires_at > GetCurrentTimestamp()))
-		add_inspected(fcinfo, &found.row, state_of(&found.row),
+		add_inspected(fcinfo,
+					  &found.row,
+					  state_of(&found.row),
 					  idem_row_is_lease(&found.row) ? pid : 0);
 	else if (held)
 	{
@@ -162,8 +165,8 @@ add_if_lapsed(IdemStore *store, const IdemRow *row, void *fcinfo)
 			idem_text_field(row->id.key),
 			idem_text_field(row->operation),
 			idem_field(INT4OID, Int32GetDatum(row->attempt)),
-			idem_pointer_field(JSONBOID, row->progress
-											 ? pg_detoast_datum((struct varlena *) row->progress)
+			idem_pointer_field(JSONBOID,
+							   row->progress ? pg_detoast_datum((struct varlena *) row->progress)
 											 : NULL),
 			idem_time_field(row->created_at),
 			idem_time_field(row->lapses_at),
@@ -222,9 +225,12 @@ static Datum
 return_erasure(FunctionCallInfo fcinfo, const Erasure *erasure)
 {
 	if (erasure->spared > 0)
-		ereport(WARNING, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg_plural("%lld unfinished lease was kept", "%lld unfinished leases were kept",
-							  erasure->spared, (long long) erasure->spared),
+		ereport(WARNING,
+				errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg_plural("%lld unfinished lease was kept",
+							  "%lld unfinished leases were kept",
+							  erasure->spared,
+							  (long long) erasure->spared),
 				errdetail("An unfinished lease may be the only record of a charge."),
 				errhint("Finish it after idem_resume(), or pass force => true."));
 	return idem_return(fcinfo, idem_field(INT8OID, Int64GetDatum(erasure->deleted)));
@@ -258,8 +264,10 @@ idem_forget_scope(PG_FUNCTION_ARGS)
 	Erasure erasure = {.force = idem_arg_bool_or(fcinfo, 1, false)};
 
 	idem_require_owner("idem_forget_scope()", IDEM_WRITE);
-	visit_all(RowExclusiveLock, (IdemFilter){.scope = idem_arg_name(fcinfo, 0, "scope")},
-			  forget_row, &erasure);
+	visit_all(RowExclusiveLock,
+			  (IdemFilter){.scope = idem_arg_name(fcinfo, 0, "scope")},
+			  forget_row,
+			  &erasure);
 	return return_erasure(fcinfo, &erasure);
 }
 

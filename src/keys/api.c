@@ -65,7 +65,8 @@ arg_status(FunctionCallInfo fcinfo, int n)
 	int64 status = DatumGetInt64(idem_arg_required(fcinfo, n, INT8OID, "status"));
 
 	if (status < 0 || status > IDEM_MAX_STATUS)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("status %lld is out of range", (long long) status),
 				errhint("Pass a status from 0 to %d.", IDEM_MAX_STATUS));
 	return (int) status;
@@ -153,7 +154,10 @@ idem_checkpoint(PG_FUNCTION_ARGS)
 	token = DatumGetInt64(idem_arg_required(fcinfo, 2, INT8OID, "token"));
 	progress = idem_arg_jsonb(fcinfo, 3, "progress");
 
-	lapses_at = idem_key_checkpoint(id.scope, id.key, token, progress,
+	lapses_at = idem_key_checkpoint(id.scope,
+									id.key,
+									token,
+									progress,
 									idem_arg_duration(fcinfo, 4, "lease"));
 	idem_after_write();
 	return idem_return(fcinfo, idem_time_field(lapses_at));
@@ -165,11 +169,10 @@ idem_current_key(PG_FUNCTION_ARGS)
 	IdemReservation *reservation = idem_reservation_latest();
 
 	if (reservation == NULL)
-		ereport(
-			ERROR, errcode(ERRCODE_IDEM_NOT_RESERVED),
-			errmsg("this transaction holds no reservation"),
-			errhint(
-				"Write the business rows after idem_reserve() or idem_checkpoint() and before idem_complete(), in the same transaction."));
+		ereport(ERROR,
+				errcode(ERRCODE_IDEM_NOT_RESERVED),
+				errmsg("this transaction holds no reservation"),
+				errhint("Write the business rows after idem_reserve() or idem_checkpoint() and before idem_complete(), in the same transaction."));
 	return idem_return(fcinfo, idem_text_field(reservation->row.id.key));
 }
 

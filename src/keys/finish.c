@@ -29,21 +29,22 @@ typedef struct Change
 } Change;
 
 static void
-check_token(IdemKey id, int64 token, const IdemFound *found)
+check_lease_token(IdemKey id, int64 token, const IdemFound *found)
 {
 	bool taken_over = found->pending_token != 0 && found->pending_token != token;
 
 	if (!found->exists || !idem_row_is_lease(&found->row) || found->row.token != token ||
 		taken_over)
-		ereport(
-			ERROR, errcode(ERRCODE_IDEM_LEASE_LOST),
-			errmsg("the lease on key %s is lost", idem_quote(id.key)),
-			errdetail("Another attempt has taken the key over, or it was completed or released."),
-			errhint("Roll back, and leave the work to the current holder."));
+		ereport(ERROR,
+				errcode(ERRCODE_IDEM_LEASE_LOST),
+				errmsg("the lease on key %s is lost", idem_quote(id.key)),
+				errdetail("Another attempt has taken the key over, or it was completed or released."),
+				errhint("Roll back, and leave the work to the current holder."));
 }
 
 static bool
-write_change(IdemStore *store, IdemFound *found, const Change *change, IdemRow *row, bool wait)
+write_lease_change(IdemStore *store, IdemFound *found, const Change *change, IdemRow *row,
+				   bool wait)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
@@ -66,9 +67,15 @@ write_change(IdemStore *store, IdemFound *found, const Change *change, IdemRow *
 /*
  * Change a lease, and return its new row.
  *
- * We wait for another user of the same token, but must not wait for a takeover.
- * A takeover needs the key's lock, so while we have that lock, whatever is in
- * our way is the former.  Without it we write only if nothing is in the way.
+ * Another transaction may be changing the row.  If it has the same token, as a
+ * heartbeat does, we wait for it.  If it is taking the lease over, we must fail
+ * at once instead, or a stalled holder would hang for as long as its
+ * successor's transaction.
+ *
+ * A takeover holds the key's lock while it writes.  So with that lock in hand,
+ * check_lease_token() has seen every takeover, and it is safe to wait for the
+ * row.  Without the lock we write only if that needs no wait, and otherwise
+ * wait for the lock and look again.
  */
 static IdemRow
 change_lease(const char *scope, const char *key, int64 token, const Change *change)
@@ -87,12 +94,12 @@ change_lease(const char *scope, const char *key, int64 token, const Change *chan
 
 		CHECK_FOR_INTERRUPTS();
 		store.ops->find(&store, id, &found);
-		check_token(id, token, &found);
+		check_lease_token(id, token, &found);
 		idem_row_check(&found.row);
 		idem_lease_check_snapshot(&found);
 
 		row = found.row;
-		written = write_change(&store, &found, change, &row, locked);
+		written = write_lease_change(&store, &found, change, &row, locked);
 		if (locked)
 			idem_lock_release(&lock, CurTransactionResourceOwner);
 		else if (!written)
@@ -109,7 +116,7 @@ change_lease(const char *scope, const char *key, int64 token, const Change *chan
 
 /* The plain reservation that a call means.  If it means a lease, set *token and return NULL. */
 static IdemReservation *
-resolve(const char *scope, const char *key, int64 *token)
+resolve_reservation(const char *scope, const char *key, int64 *token)
 {
 	IdemReservation *reservation;
 
@@ -118,11 +125,10 @@ resolve(const char *scope, const char *key, int64 *token)
 
 	reservation = idem_reservation_find((IdemKey){scope, NULL, key});
 	if (reservation == NULL)
-		ereport(
-			ERROR, errcode(ERRCODE_IDEM_NOT_RESERVED),
-			errmsg("this transaction holds no reservation of key %s", idem_quote(key)),
-			errhint(
-				"Finish a key only after it was granted, once, and in the same transaction. To finish a lease in another transaction, pass its token."));
+		ereport(ERROR,
+				errcode(ERRCODE_IDEM_NOT_RESERVED),
+				errmsg("this transaction holds no reservation of key %s", idem_quote(key)),
+				errhint("Finish a key only after it was granted, once, and in the same transaction. To finish a lease in another transaction, pass its token."));
 	*token = reservation->row.token;
 	return *token == IDEM_NO_TOKEN ? reservation : NULL;
 }
@@ -131,7 +137,7 @@ resolve(const char *scope, const char *key, int64 *token)
 TimestampTz
 idem_key_complete(const char *scope, const char *key, int64 token, IdemResponse response)
 {
-	IdemReservation *reservation = resolve(scope, key, &token);
+	IdemReservation *reservation = resolve_reservation(scope, key, &token);
 	IdemStore store;
 	IdemRow row;
 
@@ -143,7 +149,8 @@ idem_key_complete(const char *scope, const char *key, int64 token, IdemResponse 
 	row = reservation->row;
 	idem_row_complete(&row, response, GetCurrentTimestamp());
 	if (!store.ops->insert(&store, &row, reservation->replacing))
-		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("another transaction has stored key %s", idem_quote(key)),
 				errhint("Retry the transaction, which will replay the other one's response."));
 	idem_store_close(&store);
@@ -155,7 +162,7 @@ idem_key_complete(const char *scope, const char *key, int64 token, IdemResponse 
 void
 idem_key_release(const char *scope, const char *key, int64 token)
 {
-	IdemReservation *reservation = resolve(scope, key, &token);
+	IdemReservation *reservation = resolve_reservation(scope, key, &token);
 
 	if (reservation)
 		idem_reservation_close(reservation);

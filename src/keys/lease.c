@@ -26,12 +26,17 @@ idem_lease_grant(IdemRow *row, IdemDuration lease, TimestampTz now)
 	row->lapses_at = now + row->lease;
 }
 
-/* The caller must not get a lease's progress without the business rows that go with it. */
+/*
+ * We read the newest row, whatever the caller's snapshot.  Under REPEATABLE
+ * READ the caller could so get a lease's progress without seeing the business
+ * rows that were committed with it, and write them again.
+ */
 void
 idem_lease_check_snapshot(const IdemFound *found)
 {
 	if (found->too_new)
-		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("the lease on key %s has changed since this transaction's snapshot",
 					   idem_quote(found->row.id.key)),
 				errhint("Retry the transaction."));

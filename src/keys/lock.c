@@ -4,8 +4,10 @@
  *
  * It is an advisory lock on a 64-bit hash of the key.  Clients choose keys, so
  * the hash has a secret seed.  Two keys that did collide would get a needless
- * in_progress while both are open, and never each other's response.  A lock
- * belongs to the current transaction or savepoint.
+ * in_progress while both are open, and never each other's response.
+ *
+ * The tag is a protocol between versions of the library.  During an upgrade old
+ * and new backends run together, and if they disagreed both would say "new".
  */
 #include "postgres.h"
 
@@ -19,12 +21,14 @@
 #define KEY_LOCK_CLASS IDEM_LOCK_CLASS(0)
 
 /*
- * The cluster's nonce is random, the same in every backend without shared memory
- * of our own, and outlives a restart as a prepared transaction's lock does.  It
- * is digested because pg_locks shows what is made from the result.
+ * Every backend must hash a key to the same lock, also after a restart, which a
+ * prepared transaction's lock survives.  The cluster's authentication nonce is
+ * random, is kept in pg_control, and needs no shared memory of ours.  We use
+ * its digest, because pg_locks shows hashes made from the seed and the nonce
+ * must stay secret.
  */
 static uint64
-secret_seed(void)
+key_lock_seed(void)
 {
 	static uint64 seed;
 
@@ -41,7 +45,7 @@ secret_seed(void)
 }
 
 static uint64
-mix(uint64 hash, const char *string)
+hash_key_part(uint64 hash, const char *string)
 {
 	return hash_bytes_extended((const unsigned char *) string, (int) strlen(string), hash);
 }
@@ -49,7 +53,8 @@ mix(uint64 hash, const char *string)
 LOCKTAG
 idem_lock_for(IdemKey id)
 {
-	uint64 hash = mix(mix(mix(secret_seed(), id.scope), id.kind), id.key);
+	uint64 hash =
+		hash_key_part(hash_key_part(hash_key_part(key_lock_seed(), id.scope), id.kind), id.key);
 
 	return idem_lock_tag(KEY_LOCK_CLASS, hash);
 }

@@ -27,14 +27,14 @@ static dlist_head reservations = DLIST_STATIC_INIT(reservations);
 static int reservation_count;
 
 static bool
-is_lease(const IdemReservation *reservation)
+reservation_is_lease(const IdemReservation *reservation)
 {
 	return reservation->row.token != 0;
 }
 
 /* A NULL kind matches any. */
 static bool
-is_for(const IdemReservation *reservation, IdemKey id)
+reservation_is_for(const IdemReservation *reservation, IdemKey id)
 {
 	const IdemKey *own = &reservation->row.id;
 
@@ -43,7 +43,7 @@ is_for(const IdemReservation *reservation, IdemKey id)
 }
 
 static void *
-pack(char **space, const void *data, Size size)
+pack_bytes(char **space, const void *data, Size size)
 {
 	void *copy = memcpy(*space, data, size);
 
@@ -53,7 +53,7 @@ pack(char **space, const void *data, Size size)
 
 /* Add an entry, in one allocation with everything that its row points to. */
 static IdemReservation *
-add(const IdemRow *row)
+add_reservation(const IdemRow *row)
 {
 	Size fingerprint = row->fingerprint ? VARSIZE_ANY(row->fingerprint) : 0;
 	Size scope = strlen(row->id.scope) + 1;
@@ -64,46 +64,51 @@ add(const IdemRow *row)
 	char *space;
 
 	if (reservation_count >= idem_max_open_reservations)
-		ereport(
-			ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-			errmsg("this transaction already has %d reservations open", reservation_count),
-			errdetail(
-				"One that was finished inside a later savepoint counts until that savepoint is released."),
-			errhint(
-				"Complete each key before reserving the next, or raise idempotency.max_open_reservations."));
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("this transaction already has %d reservations open", reservation_count),
+				errdetail("One that was finished inside a later savepoint counts until that savepoint is released."),
+				errhint("Complete each key before reserving the next, or raise idempotency.max_open_reservations."));
 
-	reservation = MemoryContextAlloc(TopTransactionContext, sizeof(IdemReservation) + fingerprint +
-																scope + kind + key + operation);
+	reservation =
+		MemoryContextAlloc(TopTransactionContext,
+						   sizeof(IdemReservation) + fingerprint + scope + kind + key + operation);
 	*reservation = (IdemReservation){.row = *row, .opened_level = GetCurrentTransactionNestLevel()};
 	space = (char *) (reservation + 1);
 	if (row->fingerprint)
-		reservation->row.fingerprint = pack(&space, row->fingerprint, fingerprint);
-	reservation->row.id.scope = pack(&space, row->id.scope, scope);
-	reservation->row.id.kind = pack(&space, row->id.kind, kind);
-	reservation->row.id.key = pack(&space, row->id.key, key);
-	reservation->row.operation = pack(&space, row->operation, operation);
+		reservation->row.fingerprint = pack_bytes(&space, row->fingerprint, fingerprint);
+	reservation->row.id.scope = pack_bytes(&space, row->id.scope, scope);
+	reservation->row.id.kind = pack_bytes(&space, row->id.kind, kind);
+	reservation->row.id.key = pack_bytes(&space, row->id.key, key);
+	reservation->row.operation = pack_bytes(&space, row->operation, operation);
 
 	dlist_push_tail(&reservations, &reservation->link);
 	reservation_count++;
 	return reservation;
 }
 
-/* Remove an entry.  Without an owner, its lock is left to the rollback that is under way. */
+/*
+ * Remove an entry, and release its key's lock from the given resource owner.
+ * During a rollback pass NULL: the server is about to release the lock itself.
+ */
 static void
-drop(IdemReservation *reservation, ResourceOwner lock_owner)
+drop_reservation(IdemReservation *reservation, ResourceOwner lock_owner)
 {
-	if (lock_owner && !is_lease(reservation))
+	if (lock_owner && !reservation_is_lease(reservation))
 		idem_lock_release(&reservation->lock, lock_owner);
 	dlist_delete(&reservation->link);
 	reservation_count--;
 	pfree(reservation);
 }
 
-/* Take over a lock that the current savepoint has just acquired. */
+/*
+ * Record a plain reservation.  The current savepoint has just acquired the
+ * key's lock, and from here on it is this file that releases it.
+ */
 void
 idem_reservation_open(const IdemRow *row, const LOCKTAG *lock, bool replacing)
 {
-	IdemReservation *reservation = add(row);
+	IdemReservation *reservation = add_reservation(row);
 
 	reservation->lock = *lock;
 	reservation->replacing = replacing;
@@ -124,7 +129,7 @@ idem_reservation_open_lease(IdemKey id, int64 token)
 		return;
 	}
 	row.token = token;
-	add(&row)->shadowed = earlier;
+	add_reservation(&row)->shadowed = earlier;
 }
 
 void
@@ -132,7 +137,7 @@ idem_reservation_close(IdemReservation *reservation)
 {
 	reservation->closed_level = GetCurrentTransactionNestLevel();
 	if (reservation->closed_level == reservation->opened_level)
-		drop(reservation, CurTransactionResourceOwner);
+		drop_reservation(reservation, CurTransactionResourceOwner);
 }
 
 /* A lease has one entry for each savepoint that made it the latest, or none. */
@@ -141,12 +146,12 @@ idem_reservation_close_lease(IdemKey id)
 {
 	IdemReservation *reservation;
 
-	while ((reservation = idem_reservation_find(id)) != NULL && is_lease(reservation))
+	while ((reservation = idem_reservation_find(id)) != NULL && reservation_is_lease(reservation))
 		idem_reservation_close(reservation);
 }
 
 static IdemReservation *
-find_latest(const IdemKey *id)
+find_latest_reservation(const IdemKey *id)
 {
 	dlist_iter iter;
 
@@ -154,7 +159,7 @@ find_latest(const IdemKey *id)
 	{
 		IdemReservation *reservation = dlist_container(IdemReservation, link, iter.cur);
 
-		if (reservation->closed_level == 0 && (id == NULL || is_for(reservation, *id)))
+		if (reservation->closed_level == 0 && (id == NULL || reservation_is_for(reservation, *id)))
 			return reservation;
 	}
 	return NULL;
@@ -164,13 +169,13 @@ find_latest(const IdemKey *id)
 IdemReservation *
 idem_reservation_find(IdemKey id)
 {
-	return find_latest(&id);
+	return find_latest_reservation(&id);
 }
 
 IdemReservation *
 idem_reservation_latest(void)
 {
-	return find_latest(NULL);
+	return find_latest_reservation(NULL);
 }
 
 static void
@@ -182,19 +187,23 @@ check_none_open(void)
 	{
 		IdemReservation *reservation = dlist_container(IdemReservation, link, iter.cur);
 
-		if (reservation->closed_level == 0 && !is_lease(reservation))
-			ereport(
-				ERROR, errcode(ERRCODE_IDEM_OPEN_AT_COMMIT),
-				errmsg("cannot commit while key %s is reserved and not completed",
-					   idem_quote(reservation->row.id.key)),
-				errdetail("The transaction is rolled back, with everything that it wrote."),
-				errhint(
-					"Start with BEGIN, and on the same connection call idem_complete() or idem_release() before COMMIT, or end with ROLLBACK."));
+		if (reservation->closed_level == 0 && !reservation_is_lease(reservation))
+			ereport(ERROR,
+					errcode(ERRCODE_IDEM_OPEN_AT_COMMIT),
+					errmsg("cannot commit while key %s is reserved and not completed",
+						   idem_quote(reservation->row.id.key)),
+					errdetail("The transaction is rolled back, with everything that it wrote."),
+					errhint("Start with BEGIN, and on the same connection call idem_complete() or idem_release() before COMMIT, or end with ROLLBACK."));
 	}
 }
 
+/*
+ * Just before a commit an error still rolls the transaction back, so that is
+ * where a forgotten reservation is caught.  After any other event the server
+ * frees the entries' memory and their locks, and only the list must be emptied.
+ */
 static void
-at_transaction_event(XactEvent event, void *unused)
+reservations_at_transaction_end(XactEvent event, void *unused)
 {
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
 		check_none_open();
@@ -205,25 +214,32 @@ at_transaction_event(XactEvent event, void *unused)
 	}
 }
 
-/* Hand an entry on to the parent of a savepoint that is being released. */
+/*
+ * A savepoint is being released, so what it opened or closed now counts as its
+ * parent's doing.  If the opening and the closing end up at one level, no
+ * rollback can reopen the reservation, and it is dropped.  By now the server
+ * has moved the key's lock to the parent's resource owner.
+ */
 static void
-hand_on(IdemReservation *reservation, int parent_level)
+hand_reservation_to_parent(IdemReservation *reservation, int parent_level)
 {
 	IdemReservation *shadowed = reservation->shadowed;
 
 	reservation->opened_level = Min(reservation->opened_level, parent_level);
 	reservation->closed_level = Min(reservation->closed_level, parent_level);
 	if (reservation->closed_level == reservation->opened_level)
-		drop(reservation, ResourceOwnerGetParent(CurTransactionResourceOwner));
+		drop_reservation(reservation, ResourceOwnerGetParent(CurTransactionResourceOwner));
 	else if (shadowed && shadowed->opened_level == reservation->opened_level)
 	{
 		reservation->shadowed = shadowed->shadowed;
-		drop(shadowed, NULL);
+		drop_reservation(shadowed, NULL);
 	}
 }
 
+/* A rollback to a savepoint drops what was reserved since, and reopens what was finished since. */
 static void
-at_savepoint_event(SubXactEvent event, SubTransactionId own, SubTransactionId parent, void *unused)
+reservations_at_savepoint_end(SubXactEvent event, SubTransactionId own, SubTransactionId parent,
+							  void *unused)
 {
 	int level = GetCurrentTransactionNestLevel();
 	dlist_mutable_iter iter;
@@ -236,9 +252,9 @@ at_savepoint_event(SubXactEvent event, SubTransactionId own, SubTransactionId pa
 		IdemReservation *reservation = dlist_container(IdemReservation, link, iter.cur);
 
 		if (event == SUBXACT_EVENT_COMMIT_SUB)
-			hand_on(reservation, level - 1);
+			hand_reservation_to_parent(reservation, level - 1);
 		else if (reservation->opened_level == level)
-			drop(reservation, NULL);
+			drop_reservation(reservation, NULL);
 		else if (reservation->closed_level == level)
 			reservation->closed_level = 0;
 	}
@@ -247,6 +263,6 @@ at_savepoint_event(SubXactEvent event, SubTransactionId own, SubTransactionId pa
 void
 idem_reservations_init(void)
 {
-	RegisterXactCallback(at_transaction_event, NULL);
-	RegisterSubXactCallback(at_savepoint_event, NULL);
+	RegisterXactCallback(reservations_at_transaction_end, NULL);
+	RegisterSubXactCallback(reservations_at_savepoint_end, NULL);
 }

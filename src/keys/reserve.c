@@ -50,15 +50,18 @@ end_probe(Probe *probe)
 }
 
 static bool
-is_alive(const Probe *probe)
+key_is_alive(const Probe *probe)
 {
 	return probe->found.exists && probe->found.row.expires_at > probe->now;
 }
 
-/* Is a key with no live row another transaction's?  One that only deletes the row does not count.
+/*
+ * Does another transaction hold a key that has no live row?  It does if it has
+ * the key's lock, or has written a row that is not yet committed.  One that
+ * only deletes the row, as the purge does, holds nothing.
  */
 static bool
-is_held(const Probe *probe)
+key_is_held(const Probe *probe)
 {
 	return !probe->locked || probe->found.pending;
 }
@@ -75,7 +78,7 @@ is_same_request(const IdemRequest *request, const IdemRow *row)
 }
 
 static IdemResult
-in_progress(const IdemRequest *request, IdemDuration expected)
+answer_in_progress(const IdemRequest *request, IdemDuration expected)
 {
 	IdemResult result = idem_result(IDEM_IN_PROGRESS, request->id.key, 409);
 	int64 seconds = (expected + USECS_PER_SEC - 1) / USECS_PER_SEC;
@@ -85,7 +88,7 @@ in_progress(const IdemRequest *request, IdemDuration expected)
 }
 
 static IdemResult
-describe(IdemOutcome outcome, const IdemRow *row)
+answer_from_row(IdemOutcome outcome, const IdemRow *row)
 {
 	IdemResult result = idem_result(outcome, row->id.key, IDEM_NO_STATUS);
 
@@ -95,9 +98,9 @@ describe(IdemOutcome outcome, const IdemRow *row)
 }
 
 static IdemResult
-replay(const IdemRow *row)
+answer_replay(const IdemRow *row)
 {
-	IdemResult result = describe(IDEM_REPLAY, row);
+	IdemResult result = answer_from_row(IDEM_REPLAY, row);
 
 	result.expires_at = row->expires_at;
 	result.response.status = row->response.status;
@@ -111,9 +114,9 @@ replay(const IdemRow *row)
 }
 
 static IdemResult
-leased(IdemOutcome outcome, const IdemRow *row)
+answer_with_lease(IdemOutcome outcome, const IdemRow *row)
 {
-	IdemResult result = describe(outcome, row);
+	IdemResult result = answer_from_row(outcome, row);
 
 	idem_reservation_open_lease(row->id, row->token);
 	result.token = row->token;
@@ -138,7 +141,7 @@ clear_expired_row(Probe *probe, IdemKey id)
 }
 
 static IdemResult
-start(const IdemRequest *request, Probe *probe)
+grant_free_key(const IdemRequest *request, Probe *probe)
 {
 	IdemRow row = idem_row_new(request->id, probe->now);
 
@@ -150,17 +153,17 @@ start(const IdemRequest *request, Probe *probe)
 	{
 		idem_reservation_open(&row, &probe->lock, probe->found.exists);
 		probe->locked = false;
-		return describe(IDEM_NEW, &row);
+		return answer_from_row(IDEM_NEW, &row);
 	}
 
 	idem_lease_grant(&row, request->lease, probe->now);
 	if (!clear_expired_row(probe, row.id) || !probe->store.ops->insert(&probe->store, &row, false))
-		return in_progress(request, 0);
-	return leased(IDEM_NEW, &row);
+		return answer_in_progress(request, 0);
+	return answer_with_lease(IDEM_NEW, &row);
 }
 
 static IdemResult
-take_over(const IdemRequest *request, Probe *probe)
+take_over_lease(const IdemRequest *request, Probe *probe)
 {
 	IdemRow row = probe->found.row;
 
@@ -168,51 +171,51 @@ take_over(const IdemRequest *request, Probe *probe)
 	idem_lease_grant(&row, request->lease, probe->now);
 	row.attempt++;
 	if (!probe->store.ops->update(&probe->store, &probe->found, &row, false))
-		return in_progress(request, 0);
-	return leased(IDEM_RESUMED, &row);
+		return answer_in_progress(request, 0);
+	return answer_with_lease(IDEM_RESUMED, &row);
 }
 
 static IdemResult
-decide(const IdemRequest *request, Probe *probe)
+decide_outcome(const IdemRequest *request, Probe *probe)
 {
 	const IdemRow *row = &probe->found.row;
 
-	if (!is_alive(probe))
+	if (!key_is_alive(probe))
 	{
-		if (is_held(probe))
-			return in_progress(request, 0);
+		if (key_is_held(probe))
+			return answer_in_progress(request, 0);
 		if (request->only_resume)
 			return idem_result(IDEM_ABSENT, request->id.key, 404);
-		return start(request, probe);
+		return grant_free_key(request, probe);
 	}
 
 	idem_row_check(row);
 	if (!is_same_request(request, row))
 		return idem_result(IDEM_MISMATCH, request->id.key, 422);
 	if (!idem_row_is_lease(row))
-		return replay(row);
+		return answer_replay(row);
 	if (row->lapses_at > probe->now)
-		return in_progress(request, row->lapses_at - probe->now);
+		return answer_in_progress(request, row->lapses_at - probe->now);
 	if (!probe->locked || TransactionIdIsValid(probe->found.writer))
-		return in_progress(request, 0);
-	return take_over(request, probe);
+		return answer_in_progress(request, 0);
+	return take_over_lease(request, probe);
 }
 
 static IdemResult
-try_once(const IdemRequest *request)
+reserve_once(const IdemRequest *request)
 {
 	Probe probe;
 	IdemResult result;
 
 	begin_probe(&probe, request->id);
-	result = decide(request, &probe);
+	result = decide_outcome(request, &probe);
 	end_probe(&probe);
 	return result;
 }
 
 /* Try again and again, in memory that does not grow with the wait. */
 static IdemResult
-try_until(const IdemRequest *request, TimestampTz deadline, IdemResult result)
+reserve_until(const IdemRequest *request, TimestampTz deadline, IdemResult result)
 {
 	MemoryContext memory =
 		AllocSetContextCreate(CurrentMemoryContext, "idempotency wait", ALLOCSET_DEFAULT_SIZES);
@@ -222,7 +225,7 @@ try_until(const IdemRequest *request, TimestampTz deadline, IdemResult result)
 	while (result.outcome == IDEM_IN_PROGRESS && idem_poll_pause(&poll))
 	{
 		MemoryContextReset(memory);
-		result = try_once(request);
+		result = reserve_once(request);
 	}
 	MemoryContextSwitchTo(caller);
 	return result;
@@ -234,15 +237,14 @@ idem_key_reserve(const IdemRequest *request)
 	IdemResult result;
 
 	if (idem_reservation_find(request->id))
-		ereport(
-			ERROR, errcode(ERRCODE_IDEM_ALREADY_RESERVED),
-			errmsg("this transaction has already reserved key %s", idem_quote(request->id.key)),
-			errhint(
-				"Reserve a key once. Write SELECT * FROM f(...), as SELECT (f(...)).* calls the function once for each column."));
+		ereport(ERROR,
+				errcode(ERRCODE_IDEM_ALREADY_RESERVED),
+				errmsg("this transaction has already reserved key %s", idem_quote(request->id.key)),
+				errhint("Reserve a key once. Write SELECT * FROM f(...), as SELECT (f(...)).* calls the function once for each column."));
 
-	result = try_once(request);
+	result = reserve_once(request);
 	if (result.outcome == IDEM_IN_PROGRESS && request->wait > 0)
-		result = try_until(request, GetCurrentTimestamp() + request->wait, result);
+		result = reserve_until(request, GetCurrentTimestamp() + request->wait, result);
 	return result;
 }
 
@@ -261,7 +263,7 @@ idem_key_claim(IdemKey id, IdemDuration ttl)
 
 		CHECK_FOR_INTERRUPTS();
 		begin_probe(&probe, id);
-		if (!is_alive(&probe) && !is_held(&probe))
+		if (!key_is_alive(&probe) && !key_is_held(&probe))
 		{
 			IdemRow row = idem_row_new(id, probe.now);
 
@@ -270,7 +272,7 @@ idem_key_claim(IdemKey id, IdemDuration ttl)
 		}
 		end_probe(&probe);
 
-		if (claimed || is_alive(&probe))
+		if (claimed || key_is_alive(&probe))
 			return claimed;
 		if (probe.found.pending)
 			XactLockTableWait(probe.found.writer, NULL, NULL, XLTW_None);

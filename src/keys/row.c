@@ -146,7 +146,8 @@ idem_row_check(const IdemRow *row)
 				!(response->body.text && response->body.binary);
 
 	if (!valid)
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+		ereport(ERROR,
+				errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("the stored row of key %s is neither a completed key nor a lease",
 					   idem_quote(row->id.key)),
 				errhint("Find out what inserted it, and remove it with idem_forget()."));

@@ -13,7 +13,7 @@
 const IdemStoreOps *idem_other_store = NULL;
 
 static void
-choose(IdemStore *store)
+choose_store(IdemStore *store)
 {
 	store->other_table = idem_other_store ? idem_other_store->locate(store) : InvalidOid;
 	store->ops = OidIsValid(store->other_table) ? idem_other_store : &idem_direct_store;
@@ -23,7 +23,7 @@ void
 idem_store_open(IdemStore *store, LOCKMODE lockmode)
 {
 	idem_table_open(&store->table, &idem_keys_table, lockmode);
-	choose(store);
+	choose_store(store);
 }
 
 void
@@ -33,17 +33,17 @@ idem_store_close(IdemStore *store)
 }
 
 static int64
-purge(IdemPurgeBatch *batch)
+purge_keys(IdemPurgeBatch *batch)
 {
 	IdemStore store;
 	int64 deleted;
 
 	if (!idem_table_try_open(&store.table, &idem_keys_table, AccessShareLock))
 		return 0;
-	choose(&store);
+	choose_store(&store);
 	deleted = store.ops->purge(&store, batch);
 	idem_store_close(&store);
 	return deleted;
 }
 
-const IdemPurgeTask idem_store_purge_task = {"keys", purge};
+const IdemPurgeTask idem_store_purge_task = {"keys", purge_keys};

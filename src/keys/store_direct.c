@@ -33,7 +33,7 @@ IdemTableDef idem_keys_table = {
 };
 
 static IdemRow
-read_row(IdemScan *scan)
+read_key_row(IdemScan *scan)
 {
 	IdemField fields[IDEM_COLUMN_COUNT];
 
@@ -41,9 +41,13 @@ read_row(IdemScan *scan)
 	return idem_row_from_fields(fields);
 }
 
-/* Add a version that is not dead to what is known. */
+/*
+ * Add a row version that is not dead to what is known.  The visibility test has
+ * left in the dirty snapshot's xmin the transaction that is still inserting
+ * this version, and in its xmax the one that is still deleting it.
+ */
 static void
-note_version(IdemScan *scan, const SnapshotData *dirty, IdemFound *found)
+note_key_version(IdemScan *scan, const SnapshotData *dirty, IdemFound *found)
 {
 	if (TransactionIdIsValid(dirty->xmin))
 	{
@@ -58,7 +62,7 @@ note_version(IdemScan *scan, const SnapshotData *dirty, IdemFound *found)
 
 	/* If a commit in mid-scan lets us see two, the second is the newer. */
 	found->exists = true;
-	found->row = read_row(scan);
+	found->row = read_key_row(scan);
 	found->version = scan->slot->tts_tid;
 	found->too_new =
 		IsolationUsesXactSnapshot() && !idem_scan_visible(scan, GetTransactionSnapshot());
@@ -68,7 +72,7 @@ note_version(IdemScan *scan, const SnapshotData *dirty, IdemFound *found)
 
 /* Look at every version of the key.  Return a checksum of where the dead ones are, 0 for none. */
 static uint64
-scan_versions(IdemStore *store, IdemKey id, IdemFound *found)
+scan_key_versions(IdemStore *store, IdemKey id, IdemFound *found)
 {
 	ScanKeyData keys[3];
 	IdemScan scan;
@@ -78,7 +82,11 @@ scan_versions(IdemStore *store, IdemKey id, IdemFound *found)
 	idem_scan_key_text(&keys[0], 1, id.scope);
 	idem_scan_key_text(&keys[1], 2, id.kind);
 	idem_scan_key_text(&keys[2], 3, id.key);
-	idem_scan_begin(&scan, &store->table, INDEX_PRIMARY, keys, lengthof(keys),
+	idem_scan_begin(&scan,
+					&store->table,
+					INDEX_PRIMARY,
+					keys,
+					lengthof(keys),
 					IDEM_SCAN_ALL_VERSIONS);
 	while (idem_scan_next(&scan))
 	{
@@ -86,10 +94,11 @@ scan_versions(IdemStore *store, IdemKey id, IdemFound *found)
 
 		InitDirtySnapshot(dirty);
 		if (idem_scan_visible(&scan, &dirty))
-			note_version(&scan, &dirty, found);
+			note_key_version(&scan, &dirty, found);
 		else
 			dead += hash_bytes_extended((const unsigned char *) &scan.slot->tts_tid,
-										sizeof(ItemPointerData), 0);
+										sizeof(ItemPointerData),
+										0);
 	}
 	idem_scan_end(&scan);
 	return dead;
@@ -111,7 +120,7 @@ direct_find(IdemStore *store, IdemKey id, IdemFound *found)
 	do
 	{
 		dead_before = dead;
-		dead = scan_versions(store, id, found);
+		dead = scan_key_versions(store, id, found);
 		if (found->exists &&
 			(idem_row_is_lease(&found->row) || !TransactionIdIsValid(found->writer)))
 			return;
@@ -138,7 +147,12 @@ direct_insert(IdemStore *store, const IdemRow *row, bool replacing)
 {
 	IdemField fields[IDEM_COLUMN_COUNT];
 
-	/* The old row is found again, as it may have been purged or moved.  A purge is waited for. */
+	/*
+	 * The expired row must go before the new one can be inserted.  We find it
+	 * again, because the purge may have deleted it, or VACUUM FULL moved it,
+	 * since the key was reserved.  If a purge is deleting it now, we wait for
+	 * that to end.
+	 */
 	while (replacing)
 	{
 		IdemFound old;
@@ -164,17 +178,27 @@ direct_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *contex
 
 	Assert(!(filter.scope && filter.only_leases));
 	if (filter.only_leases)
-		ScanKeyEntryInitialize(&key, SK_ISNULL | SK_SEARCHNULL, 1, InvalidStrategy, InvalidOid,
-							   InvalidOid, InvalidOid, (Datum) 0);
+		ScanKeyEntryInitialize(&key,
+							   SK_ISNULL | SK_SEARCHNULL,
+							   1,
+							   InvalidStrategy,
+							   InvalidOid,
+							   InvalidOid,
+							   InvalidOid,
+							   (Datum) 0);
 	else if (filter.scope)
 		idem_scan_key_text(&key, 1, filter.scope);
 
-	idem_scan_begin(&scan, &store->table, filter.only_leases ? INDEX_EXPIRY : INDEX_PRIMARY, &key,
-					filter.only_leases || filter.scope ? 1 : 0, IDEM_SCAN_LATEST);
+	idem_scan_begin(&scan,
+					&store->table,
+					filter.only_leases ? INDEX_EXPIRY : INDEX_PRIMARY,
+					&key,
+					filter.only_leases || filter.scope ? 1 : 0,
+					IDEM_SCAN_LATEST);
 	while (idem_scan_next(&scan))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(memory);
-		IdemRow row = read_row(&scan);
+		IdemRow row = read_key_row(&scan);
 
 		visit(store, &row, context);
 		MemoryContextSwitchTo(caller);

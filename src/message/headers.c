@@ -24,7 +24,9 @@ idem_headers_refuse(const char *problem, const char *name)
 {
 	int shown = name ? pg_mbcliplen(name, (int) strlen(name), NAME_SHOWN) : 0;
 
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s", problem),
+	ereport(ERROR,
+			errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("%s", problem),
 			name ? errdetail("The header is %s.", idem_quote(pnstrdup(name, shown))) : 0,
 			errhint("Pass a JSON object that maps header names to one-line strings or to arrays of "
 					"them, or an array of [name, value] pairs."));
@@ -81,8 +83,8 @@ append_scalar(List *headers, const char *name, const JsonbValue *item, bool in_a
 
 	CHECK_FOR_INTERRUPTS();
 	if (item->type == jbvBinary && !skip_nested)
-		idem_headers_refuse(
-			"a header's value must be a string, a number, a boolean or an array of them", name);
+		idem_headers_refuse("a header's value must be a string, a number, a boolean or an array of them",
+							name);
 	return value ? append_line(headers, name, value, in_array) : headers;
 }
 
@@ -117,7 +119,9 @@ append_pair(List *headers, const JsonbValue *pair)
 	if (key == NULL || key->type != jbvString)
 		idem_headers_refuse("headers must be a JSON object, or an array of [name, value] pairs",
 							NULL);
-	return append_member(headers, key, getIthJsonbValueFromContainer(pair->val.binary.data, 1),
+	return append_member(headers,
+						 key,
+						 getIthJsonbValueFromContainer(pair->val.binary.data, 1),
 						 false);
 }
 

@@ -113,7 +113,8 @@ unstored_names(List *headers)
 			continue;
 		for (char *name =
 				 strtok_r(asc_tolower(header->value, strlen(header->value)), ", \t", &rest);
-			 name != NULL; name = strtok_r(NULL, ", \t", &rest))
+			 name != NULL;
+			 name = strtok_r(NULL, ", \t", &rest))
 			names = lappend(names, name);
 	}
 	qsort(names->elements, names->length, sizeof(ListCell), pg_qsort_strcmp);
@@ -138,7 +139,10 @@ idem_headers_storable(Jsonb *json)
 	{
 		IdemHeader *header = lfirst(cell);
 
-		if (!bsearch(&header->name, unstored->elements, unstored->length, sizeof(ListCell),
+		if (!bsearch(&header->name,
+					 unstored->elements,
+					 unstored->length,
+					 sizeof(ListCell),
 					 pg_qsort_strcmp))
 			kept = lappend(kept, header);
 	}

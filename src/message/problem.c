@@ -43,10 +43,12 @@ idem_problem(int status, const char *detail, const char *url, List *headers)
 	return (IdemResponse){
 		.status = status,
 		.headers = idem_headers_build(headers),
-		.body.text = cstring_to_text(
-			psprintf("{\"type\": %s, \"title\": \"%s\", \"status\": %d, \"detail\": %s}",
-					 idem_quote(url ? url : "about:blank"), status_phrase(status), status,
-					 idem_quote(detail))),
+		.body.text =
+			cstring_to_text(psprintf("{\"type\": %s, \"title\": \"%s\", \"status\": %d, \"detail\": %s}",
+									 idem_quote(url ? url : "about:blank"),
+									 status_phrase(status),
+									 status,
+									 idem_quote(detail))),
 	};
 }
 

@@ -41,7 +41,8 @@ idem_arg_method(FunctionCallInfo fcinfo, int n)
 	const char *method = idem_arg_text(fcinfo, n, "method");
 
 	if (!idem_is_http_token(method))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("method is not an HTTP method"),
 				errhint("Pass the method alone, such as 'POST'."));
 	return asc_toupper(method, strlen(method));

@@ -35,7 +35,8 @@ idem_purge(PG_FUNCTION_ARGS)
 	if (idem_arg(fcinfo, 0, INT8OID, &given))
 		max_rows = DatumGetInt64(given);
 	if (max_rows < 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("max_rows must not be negative"),
 				errhint("Pass NULL for one batch of idempotency.purge_batch_size rows."));
 
@@ -64,7 +65,10 @@ schema_bytes(Oid schema)
 	HeapTuple tuple;
 	int64 bytes = 0;
 
-	ScanKeyInit(&key, Anum_pg_class_relnamespace, BTEqualStrategyNumber, F_OIDEQ,
+	ScanKeyInit(&key,
+				Anum_pg_class_relnamespace,
+				BTEqualStrategyNumber,
+				F_OIDEQ,
 				ObjectIdGetDatum(schema));
 	scan = systable_beginscan(catalog, InvalidOid, false, NULL, 1, &key);
 	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
@@ -134,7 +138,8 @@ idem_stats(PG_FUNCTION_ARGS)
 {
 	idem_require_grant("idem_stats()", IDEM_READ);
 	if (!idem_preloaded)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("idem_stats() needs the library to be preloaded"),
 				errhint("Add idempotency to shared_preload_libraries, and restart the server."));
 

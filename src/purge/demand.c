@@ -43,10 +43,10 @@ idem_purge_on_demand(void)
 
 	requested_at = state.requested_at = now;
 	if (!idem_purge_state_write(MyDatabaseId, &state))
-		ereport(
-			LOG_SERVER_ONLY, errcode_for_file_access(),
-			errmsg("idempotency cannot purge expired keys: could not write a temporary file: %m"),
-			errhidestmt(true));
+		ereport(LOG_SERVER_ONLY,
+				errcode_for_file_access(),
+				errmsg("idempotency cannot purge expired keys: could not write a temporary file: %m"),
+				errhidestmt(true));
 	else
 		(void) idem_worker_start(MyDatabaseId, NULL);
 }

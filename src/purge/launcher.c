@@ -50,7 +50,7 @@ idem_purge_init(void)
 }
 
 static void
-enqueue(Oid database)
+enqueue_database(Oid database)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
@@ -82,20 +82,20 @@ list_databases(bool all)
 }
 
 static void
-enqueue_all(void)
+enqueue_all_databases(void)
 {
 	ListCell *cell;
 
 	StartTransactionCommand();
 	idem_counters_keep_only(list_databases(true));
 	foreach (cell, list_databases(false))
-		enqueue(lfirst_oid(cell));
+		enqueue_database(lfirst_oid(cell));
 	CommitTransactionCommand();
 }
 
 /* A worker would wait for a database that is being dropped, and fail on one that is gone. */
 static bool
-can_enter(Oid database)
+worker_can_enter(Oid database)
 {
 	bool available;
 
@@ -107,12 +107,12 @@ can_enter(Oid database)
 }
 
 static void
-give_turn(Oid database)
+give_database_a_turn(Oid database)
 {
 	BackgroundWorkerHandle *handle;
 	IdemPurgeState state;
 
-	if (!can_enter(database) || !idem_worker_start(database, &handle))
+	if (!worker_can_enter(database) || !idem_worker_start(database, &handle))
 		return;
 	if (WaitForBackgroundWorkerShutdown(handle) == BGWH_POSTMASTER_DIED)
 		proc_exit(1);
@@ -124,7 +124,7 @@ give_turn(Oid database)
 	{
 		state.unfinished = false;
 		if (idem_purge_state_write(database, &state))
-			enqueue(database);
+			enqueue_database(database);
 	}
 }
 
@@ -134,7 +134,9 @@ sleep_until(TimestampTz moment)
 	long milliseconds = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), moment);
 
 	pgstat_report_activity(STATE_IDLE, NULL);
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds,
+	(void) WaitLatch(MyLatch,
+					 WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 milliseconds,
 					 PG_WAIT_EXTENSION);
 	ResetLatch(MyLatch);
 }
@@ -144,7 +146,11 @@ idem_launcher_main(Datum unused)
 {
 	TimestampTz last_round = 0;
 
-	/* Dying with an error is what has the postmaster start us again. */
+	/*
+	 * On SIGTERM, exit with an error.  The postmaster restarts a worker only
+	 * after such an exit, so otherwise pg_terminate_backend() would stop all
+	 * purging for good.
+	 */
 	pqsignal(SIGTERM, die);
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	BackgroundWorkerUnblockSignals();
@@ -160,7 +166,7 @@ idem_launcher_main(Datum unused)
 		if (interval > 0 && (last_round == 0 || now >= last_round + interval || now < last_round))
 		{
 			last_round = now;
-			enqueue_all();
+			enqueue_all_databases();
 		}
 
 		if (interval == 0)
@@ -173,7 +179,7 @@ idem_launcher_main(Datum unused)
 
 			queue = list_delete_first(queue);
 			pgstat_report_activity(STATE_RUNNING, "waiting for a purge worker");
-			give_turn(database);
+			give_database_a_turn(database);
 		}
 	}
 }

@@ -78,6 +78,7 @@ idem_purge_state_set_result(IdemPurgeState *state, const char *error)
 	if (error == NULL)
 		state->purged_at = GetCurrentTimestamp();
 	else
-		memcpy(state->error, error,
+		memcpy(state->error,
+			   error,
 			   pg_mbcliplen(error, (int) strlen(error), sizeof(state->error) - 1));
 }

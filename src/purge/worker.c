@@ -81,16 +81,22 @@ idem_worker_start(Oid database, BackgroundWorkerHandle **handle)
 	state = idem_purge_state_read(database);
 	if (strcmp(state.error, NO_SLOT) != 0)
 	{
-		ereport(LOG_SERVER_ONLY, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+		ereport(LOG_SERVER_ONLY,
+				errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 				errmsg("idempotency cannot purge database %u: " NO_SLOT, database),
-				errhint("Raise max_worker_processes."), errhidestmt(true));
+				errhint("Raise max_worker_processes."),
+				errhidestmt(true));
 		idem_purge_state_set_result(&state, NO_SLOT);
 		(void) idem_purge_state_write(database, &state);
 	}
 	return false;
 }
 
-/* Is it being dropped, renamed, moved or cloned?  Those hold a lock that a new connection needs. */
+/*
+ * Is the database being dropped, renamed, moved or cloned?  Those commands lock
+ * it against new connections, and then fail unless the existing ones leave.  So
+ * we try the lock that a new connection takes.
+ */
 bool
 idem_database_is_wanted(Oid database)
 {
@@ -116,7 +122,7 @@ idem_reload_settings(void)
 
 /* The database's owner can set defaults for its connections, but these outrank them. */
 static void
-override_settings(void)
+override_worker_settings(void)
 {
 	static const char *const settings[][2] = {
 		{"search_path", "pg_catalog, pg_temp"},
@@ -153,7 +159,7 @@ enter_database(Oid database)
 
 /* Purge one batch in a transaction of its own, and say whether there may be more. */
 static bool
-run_batch(Job *job)
+run_purge_batch(Job *job)
 {
 	Oid user;
 	int security;
@@ -183,7 +189,7 @@ run_batch(Job *job)
 
 /* Note the error that is being handled, and log it unless the last run logged the same. */
 static void
-note_failure(Oid database)
+note_purge_failure(Oid database)
 {
 	IdemPurgeState last = idem_purge_state_read(database);
 
@@ -202,17 +208,17 @@ note_failure(Oid database)
 
 /* A table whose purge fails is given up until the next run, and the others go on. */
 static bool
-try_batch(Job *job)
+try_purge_batch(Job *job)
 {
 	volatile bool more = false;
 
 	PG_TRY();
 	{
-		more = run_batch(job);
+		more = run_purge_batch(job);
 	}
 	PG_CATCH();
 	{
-		note_failure(MyDatabaseId);
+		note_purge_failure(MyDatabaseId);
 	}
 	PG_END_TRY();
 	return more;
@@ -220,7 +226,7 @@ try_batch(Job *job)
 
 /* Give each table a batch in turn, and say whether all were finished. */
 static bool
-run_jobs(void)
+run_purge_jobs(void)
 {
 	TimestampTz started = GetCurrentTimestamp();
 	List *jobs = NIL;
@@ -239,7 +245,7 @@ run_jobs(void)
 	{
 		foreach (cell, jobs)
 		{
-			if (!try_batch(lfirst(cell)))
+			if (!try_purge_batch(lfirst(cell)))
 				jobs = foreach_delete_current(jobs, cell);
 		}
 		idem_reload_settings();
@@ -260,17 +266,17 @@ idem_worker_main(Datum argument)
 	BackgroundWorkerUnblockSignals();
 
 	/* Before connecting, or a locked catalog would hold this worker and the launcher for ever. */
-	override_settings();
+	override_worker_settings();
 
 	PG_TRY();
 	{
 		if (!enter_database(database))
 			proc_exit(0);
-		finished = run_jobs();
+		finished = run_purge_jobs();
 	}
 	PG_CATCH();
 	{
-		note_failure(database);
+		note_purge_failure(database);
 	}
 	PG_END_TRY();
 

@@ -41,9 +41,15 @@ idem_expiry_purge(IdemTableDef *def, int index, IdemPurgeBatch *batch)
 	if (!idem_table_try_open(&table, def, RowExclusiveLock))
 		return 0;
 
-	ScanKeyInit(&keys[0], 1, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
+	ScanKeyInit(&keys[0],
+				1,
+				BTGreaterEqualStrategyNumber,
+				F_TIMESTAMPTZ_GE,
 				TimestampTzGetDatum(batch->from));
-	ScanKeyInit(&keys[1], 1, BTLessEqualStrategyNumber, F_TIMESTAMPTZ_LE,
+	ScanKeyInit(&keys[1],
+				1,
+				BTLessEqualStrategyNumber,
+				F_TIMESTAMPTZ_LE,
 				TimestampTzGetDatum(batch->now));
 	idem_scan_begin(&scan, &table, index, keys, lengthof(keys), IDEM_SCAN_LATEST);
 	while (deleted < batch->max_rows && idem_scan_next(&scan))

@@ -28,8 +28,9 @@ void (*idem_table_check_hook)(Relation relation) = NULL;
 
 static IdemTableDef *watched_tables;
 
+/* The relcache calls this when a table or one of its indexes changes; InvalidOid means any table. */
 static void
-invalidate(Datum unused, Oid relation)
+invalidate_table_defs(Datum unused, Oid relation)
 {
 	for (IdemTableDef *def = watched_tables; def != NULL; def = def->next)
 	{
@@ -42,10 +43,10 @@ invalidate(Datum unused, Oid relation)
 }
 
 static void
-watch(IdemTableDef *def)
+watch_table_def(IdemTableDef *def)
 {
 	if (watched_tables == NULL)
-		CacheRegisterRelcacheCallback(invalidate, (Datum) 0);
+		CacheRegisterRelcacheCallback(invalidate_table_defs, (Datum) 0);
 	def->next = watched_tables;
 	def->watched = true;
 	watched_tables = def;
@@ -60,7 +61,7 @@ idem_table_oid(const char *name)
 
 /* Likewise, unless the table only has the name of one of the extension's. */
 static Oid
-member_oid(const char *name)
+member_table_oid(const char *name)
 {
 	Oid table = idem_table_oid(name);
 	Oid extension = get_extension_oid("idempotency", true);
@@ -74,7 +75,8 @@ member_oid(const char *name)
 static void
 refuse_table(const IdemTableDef *def, const char *problem)
 {
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+	ereport(ERROR,
+			errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("table %s.%s %s", IDEM_SCHEMA, def->name, problem),
 			errhint("Undo any change to the table, or run ALTER EXTENSION idempotency UPDATE."));
 }
@@ -113,14 +115,15 @@ find_index(const IdemTableDef *def, const IdemIndex *wanted, Relation relation)
 		if (matches)
 			return lfirst_oid(cell);
 	}
-	refuse_table(def, psprintf("has no usable index on column \"%s\"",
-							   def->columns[wanted->columns[0]].name));
+	refuse_table(def,
+				 psprintf("has no usable index on column \"%s\"",
+						  def->columns[wanted->columns[0]].name));
 	return InvalidOid;
 }
 
 /* Is the table as the install script made it, so far as an insert can tell? */
 static bool
-is_plain(const IdemTableDef *def, Relation relation)
+table_is_plain(const IdemTableDef *def, Relation relation)
 {
 	TupleDesc description = RelationGetDescr(relation);
 	const TupleConstr *constraints = description->constr;
@@ -137,7 +140,7 @@ is_plain(const IdemTableDef *def, Relation relation)
 }
 
 static void
-verify(IdemTableDef *def, Relation relation)
+verify_table(IdemTableDef *def, Relation relation)
 {
 	uint64 generation = def->generation;
 
@@ -150,14 +153,20 @@ verify(IdemTableDef *def, Relation relation)
 
 		def->attnums[i] = get_attnum(def->oid, column->name);
 		if (def->attnums[i] <= 0 || get_atttype(def->oid, def->attnums[i]) != column->type)
-			refuse_table(def, psprintf("has no column \"%s\" of type %s", column->name,
-									   format_type_be(column->type)));
+			refuse_table(def,
+						 psprintf("has no column \"%s\" of type %s",
+								  column->name,
+								  format_type_be(column->type)));
 	}
 	for (int i = 0; i < def->nindexes; i++)
 		def->index_oids[i] = find_index(def, &def->indexes[i], relation);
-	def->plain = is_plain(def, relation);
+	def->plain = table_is_plain(def, relation);
 
-	/* What was found holds while we keep our lock, but perhaps no longer. */
+	/*
+	 * Opening the indexes may have processed an invalidation of this table.
+	 * What we found is still good while we hold our lock on it, but the next
+	 * call must look again.
+	 */
 	def->verified = def->generation == generation;
 }
 
@@ -166,12 +175,16 @@ open_table(IdemTable *table, IdemTableDef *def, LOCKMODE lockmode, bool wait)
 {
 	PreventCommandIfParallelMode("a function of extension idempotency");
 	if (!def->watched)
-		watch(def);
+		watch_table_def(def);
 
-	/* Taking the lock reads invalidations, after which the name may mean another table. */
+	/*
+	 * Acquiring a lock processes the invalidations that other backends have
+	 * sent.  If the extension was dropped and created again while we waited,
+	 * the name now means another table, and we must lock that one instead.
+	 */
 	for (;;)
 	{
-		Oid oid = def->verified ? def->oid : member_oid(def->name);
+		Oid oid = def->verified ? def->oid : member_table_oid(def->name);
 
 		if (!OidIsValid(oid))
 			return false;
@@ -180,7 +193,7 @@ open_table(IdemTable *table, IdemTableDef *def, LOCKMODE lockmode, bool wait)
 			LockRelationOid(oid, lockmode);
 		else if (!ConditionalLockRelationOid(oid, lockmode))
 			return false;
-		if (def->verified || member_oid(def->name) == oid)
+		if (def->verified || member_table_oid(def->name) == oid)
 			break;
 		UnlockRelationOid(oid, lockmode);
 	}
@@ -188,17 +201,17 @@ open_table(IdemTable *table, IdemTableDef *def, LOCKMODE lockmode, bool wait)
 	*table =
 		(IdemTable){.def = def, .relation = table_open(def->oid, NoLock), .lockmode = lockmode};
 	if (!def->verified)
-		verify(def, table->relation);
+		verify_table(def, table->relation);
 
 	/* Policies are applied by the planner, which direct access does not go through. */
 	if (table->relation->rd_rel->relrowsecurity &&
 		check_enable_rls(def->oid, InvalidOid, true) == RLS_ENABLED)
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("table %s.%s has row-level security, which the extension cannot apply",
-				   IDEM_SCHEMA, def->name),
-			errhint(
-				"Disable it. To confine a role to its own scope, give it a SECURITY DEFINER wrapper instead of idem_grant()."));
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("table %s.%s has row-level security, which the extension cannot apply",
+					   IDEM_SCHEMA,
+					   def->name),
+				errhint("Disable it. To confine a role to its own scope, give it a SECURITY DEFINER wrapper instead of idem_grant()."));
 	return true;
 }
 
@@ -206,10 +219,10 @@ void
 idem_table_open(IdemTable *table, IdemTableDef *def, LOCKMODE lockmode)
 {
 	if (!open_table(table, def, lockmode, true))
-		ereport(
-			ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-			errmsg("extension idempotency has no table %s.%s", IDEM_SCHEMA, def->name),
-			errhint("Run CREATE EXTENSION idempotency, or ALTER EXTENSION idempotency UPDATE."));
+		ereport(ERROR,
+				errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("extension idempotency has no table %s.%s", IDEM_SCHEMA, def->name),
+				errhint("Run CREATE EXTENSION idempotency, or ALTER EXTENSION idempotency UPDATE."));
 }
 
 /* Return false if the table is missing, or if opening it would mean waiting. */
@@ -219,7 +232,11 @@ idem_table_try_open(IdemTable *table, IdemTableDef *def, LOCKMODE lockmode)
 	return open_table(table, def, lockmode, false);
 }
 
-/* A transaction that only read the table keeps no lock on it. */
+/*
+ * If we wrote, the table's lock must be kept until the transaction ends.  If we
+ * only read, it is released now, so that an open reservation does not hold up
+ * DDL.
+ */
 void
 idem_table_close(IdemTable *table)
 {

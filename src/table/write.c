@@ -37,7 +37,7 @@ prepare_to_write(IdemTable *table)
 }
 
 static void
-begin_statement(Statement *statement, Relation relation, CmdType command)
+begin_executor_write(Statement *statement, Relation relation, CmdType command)
 {
 	const TriggerDesc *triggers = relation->trigdesc;
 	Bitmapset *updated = NULL;
@@ -46,8 +46,10 @@ begin_statement(Statement *statement, Relation relation, CmdType command)
 
 	if (triggers && (triggers->trig_insert_new_table || triggers->trig_update_old_table ||
 					 triggers->trig_update_new_table || triggers->trig_delete_old_table))
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("a trigger on %s.%s has a transition table", IDEM_SCHEMA,
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a trigger on %s.%s has a transition table",
+					   IDEM_SCHEMA,
 					   RelationGetRelationName(relation)),
 				errhint("Use a FOR EACH ROW trigger without REFERENCING."));
 
@@ -60,7 +62,8 @@ begin_statement(Statement *statement, Relation relation, CmdType command)
 	entry->relkind = RELKIND_RELATION;
 	entry->rellockmode = RowExclusiveLock;
 	if (command == CMD_UPDATE)
-		updated = bms_add_range(NULL, 1 - FirstLowInvalidHeapAttributeNumber,
+		updated = bms_add_range(NULL,
+								1 - FirstLowInvalidHeapAttributeNumber,
 								RelationGetNumberOfAttributes(relation) -
 									FirstLowInvalidHeapAttributeNumber);
 	idem_init_range_table(estate, entry, updated);
@@ -76,7 +79,7 @@ begin_statement(Statement *statement, Relation relation, CmdType command)
 }
 
 static void
-end_statement(Statement *statement)
+end_executor_write(Statement *statement)
 {
 	AfterTriggerEndQuery(statement->estate);
 	EvalPlanQualEnd(&statement->recheck);
@@ -112,7 +115,8 @@ static void
 check_written(const IdemTable *table, bool written)
 {
 	if (!written)
-		ereport(ERROR, errcode(ERRCODE_TRIGGERED_ACTION_EXCEPTION),
+		ereport(ERROR,
+				errcode(ERRCODE_TRIGGERED_ACTION_EXCEPTION),
 				errmsg("a trigger on %s.%s cancelled a write", IDEM_SCHEMA, table->def->name),
 				errhint("Have the trigger return the row."));
 }
@@ -124,9 +128,15 @@ lock_version(IdemTable *table, ItemPointer version, bool wait)
 	TupleTableSlot *slot = table_slot_create(table->relation, NULL);
 	TM_FailureData failure;
 
-	if (table_tuple_lock(table->relation, version, GetActiveSnapshot(), slot,
-						 GetCurrentCommandId(true), LockTupleExclusive,
-						 wait ? LockWaitBlock : LockWaitSkip, 0, &failure) == TM_Ok)
+	if (table_tuple_lock(table->relation,
+						 version,
+						 GetActiveSnapshot(),
+						 slot,
+						 GetCurrentCommandId(true),
+						 LockTupleExclusive,
+						 wait ? LockWaitBlock : LockWaitSkip,
+						 0,
+						 &failure) == TM_Ok)
 		return slot;
 	ExecDropSingleTupleTableSlot(slot);
 	return NULL;
@@ -134,7 +144,7 @@ lock_version(IdemTable *table, ItemPointer version, bool wait)
 
 /* Return false, having done nothing, if the executor has a NOT NULL violation to report. */
 static bool
-insert_plainly(IdemTable *table, const IdemField *fields)
+insert_without_executor(IdemTable *table, const IdemField *fields)
 {
 	const IdemTableDef *def = table->def;
 	TupleDesc description = RelationGetDescr(table->relation);
@@ -161,9 +171,14 @@ insert_plainly(IdemTable *table, const IdemField *fields)
 		}
 
 		/* A btree has no use for the last argument. */
-		(void) index_insert(index, values, nulls, &row->tts_tid, table->relation,
+		(void) index_insert(index,
+							values,
+							nulls,
+							&row->tts_tid,
+							table->relation,
 							index->rd_index->indisunique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO,
-							false, NULL);
+							false,
+							NULL);
 		index_close(index, NoLock);
 	}
 	ExecDropSingleTupleTableSlot(row);
@@ -177,12 +192,16 @@ idem_table_insert(IdemTable *table, const IdemField *fields)
 	Statement statement;
 	TupleTableSlot *row;
 
-	/* Taking the lock for writing can bring news of a new index or trigger. */
+	/*
+	 * Take the lock for writing before asking whether the table is plain.
+	 * Acquiring it may reveal an index or a trigger that was added since the
+	 * table was opened, which an insert without the executor would miss.
+	 */
 	prepare_to_write(table);
-	if (table->def->verified && table->def->plain && insert_plainly(table, fields))
+	if (table->def->verified && table->def->plain && insert_without_executor(table, fields))
 		return;
 
-	begin_statement(&statement, table->relation, CMD_INSERT);
+	begin_executor_write(&statement, table->relation, CMD_INSERT);
 	row = table_slot_create(table->relation, &statement.estate->es_tupleTable);
 	fill_slot(row, table->def, fields, NULL);
 
@@ -190,7 +209,7 @@ idem_table_insert(IdemTable *table, const IdemField *fields)
 	ExecSimpleRelationInsert(statement.target, statement.estate, row);
 	check_written(table, ItemPointerIsValid(&row->tts_tid));
 	ExecASInsertTriggers(statement.estate, statement.target, NULL);
-	end_statement(&statement);
+	end_executor_write(&statement);
 }
 
 /*
@@ -210,7 +229,7 @@ idem_table_update(IdemTable *table, ItemPointer version, const IdemField *fields
 	if (old == NULL)
 		return false;
 
-	begin_statement(&statement, table->relation, CMD_UPDATE);
+	begin_executor_write(&statement, table->relation, CMD_UPDATE);
 	row = table_slot_create(table->relation, &statement.estate->es_tupleTable);
 	fill_slot(row, table->def, fields, old);
 
@@ -218,7 +237,7 @@ idem_table_update(IdemTable *table, ItemPointer version, const IdemField *fields
 	ExecSimpleRelationUpdate(statement.target, statement.estate, &statement.recheck, old, row);
 	check_written(table, ItemPointerIsValid(&row->tts_tid));
 	ExecASUpdateTriggers(statement.estate, statement.target, NULL);
-	end_statement(&statement);
+	end_executor_write(&statement);
 	ExecDropSingleTupleTableSlot(old);
 	return true;
 }
@@ -239,8 +258,14 @@ idem_table_delete(IdemTable *table, ItemPointer version, bool wait)
 		TM_Result result;
 
 		CheckCmdReplicaIdentity(table->relation, CMD_DELETE);
-		result = table_tuple_delete(table->relation, version, GetCurrentCommandId(true),
-									GetActiveSnapshot(), InvalidSnapshot, wait, &failure, false);
+		result = table_tuple_delete(table->relation,
+									version,
+									GetCurrentCommandId(true),
+									GetActiveSnapshot(),
+									InvalidSnapshot,
+									wait,
+									&failure,
+									false);
 		CommandCounterIncrement();
 		return result == TM_Ok;
 	}
@@ -249,12 +274,12 @@ idem_table_delete(IdemTable *table, ItemPointer version, bool wait)
 	if (old == NULL)
 		return false;
 
-	begin_statement(&statement, table->relation, CMD_DELETE);
+	begin_executor_write(&statement, table->relation, CMD_DELETE);
 	ExecBSDeleteTriggers(statement.estate, statement.target);
 	ExecSimpleRelationDelete(statement.target, statement.estate, &statement.recheck, old);
 	check_written(table, !table_tuple_satisfies_snapshot(table->relation, old, SnapshotSelf));
 	ExecASDeleteTriggers(statement.estate, statement.target, NULL);
-	end_statement(&statement);
+	end_executor_write(&statement);
 	ExecDropSingleTupleTableSlot(old);
 	return true;
 }

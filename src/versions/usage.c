@@ -71,13 +71,14 @@ static IdemTableDef usage = {
 
 /* Add the scan's row to a count. */
 static void
-add_part(IdemField *count, IdemScan *scan)
+add_part_to_count(IdemField *count, IdemScan *scan)
 {
 	TimestampTz seen = DatumGetTimestampTz(idem_scan_field(scan, LAST_SEEN_AT).value);
 	int64 sum;
 
 	if (pg_add_s64_overflow(DatumGetInt64(count[REQUESTS].value),
-							DatumGetInt64(idem_scan_field(scan, REQUESTS).value), &sum))
+							DatumGetInt64(idem_scan_field(scan, REQUESTS).value),
+							&sum))
 		sum = PG_INT64_MAX;
 	count[REQUESTS].value = Int64GetDatum(sum);
 	if (seen > DatumGetTimestampTz(count[LAST_SEEN_AT].value))
@@ -105,7 +106,7 @@ add_to_free_part(IdemTable *table, const IdemField *request)
 			continue;
 		memcpy(row, request, sizeof(row));
 		row[PART] = idem_scan_field(&scan, PART);
-		add_part(row, &scan);
+		add_part_to_count(row, &scan);
 		added = idem_table_update(table, &scan.slot->tts_tid, row, false);
 	}
 	idem_scan_end(&scan);
@@ -115,7 +116,7 @@ add_to_free_part(IdemTable *table, const IdemField *request)
 
 /* Partly random, so that it is also unlike any that was restored or replicated. */
 static int64
-new_part(TimestampTz now)
+new_part_number(TimestampTz now)
 {
 	int64 millisecond = now % USECS_PER_DAY / 1000;
 	uint64 random;
@@ -143,7 +144,7 @@ idem_usage_count(const char *version, const char *client, TimestampTz now)
 
 	if (!add_to_free_part(&table, request))
 	{
-		request[PART] = idem_field(INT8OID, Int64GetDatum(new_part(now)));
+		request[PART] = idem_field(INT8OID, Int64GetDatum(new_part_number(now)));
 		idem_table_insert(&table, request);
 	}
 	idem_table_close(&table);
@@ -154,7 +155,9 @@ static bool
 is_part_of(const IdemField *count, IdemScan *scan)
 {
 	for (int column = VERSION; column <= CLIENT; column++)
-		if (!DatumGetBool(DirectFunctionCall2Coll(texteq, C_COLLATION_OID, count[column].value,
+		if (!DatumGetBool(DirectFunctionCall2Coll(texteq,
+												  C_COLLATION_OID,
+												  count[column].value,
 												  idem_scan_field(scan, column).value)))
 			return false;
 	return idem_field_time(count[DAY]) == idem_field_time(idem_scan_field(scan, DAY));
@@ -184,7 +187,7 @@ idem_api_usage(PG_FUNCTION_ARGS)
 		idem_scan_copy(&scan, count);
 		MemoryContextSwitchTo(caller);
 		while ((more = idem_scan_next(&scan)) && is_part_of(count, &scan))
-			add_part(count, &scan);
+			add_part_to_count(count, &scan);
 
 		count[DAY] = idem_field(DATEOID, DirectFunctionCall1(timestamp_date, count[DAY].value));
 		if (idem_field_time(count[LAST_SEEN_AT]) >= DatumGetTimestampTz(since))
@@ -204,7 +207,7 @@ last_expired_day(TimestampTz moment)
 }
 
 static int64
-purge(IdemPurgeBatch *batch)
+purge_usage(IdemPurgeBatch *batch)
 {
 	IdemPurgeBatch days = *batch;
 	int64 deleted;
@@ -218,7 +221,7 @@ purge(IdemPurgeBatch *batch)
 void
 idem_usage_init(void)
 {
-	static const IdemPurgeTask task = {"api_usage", purge};
+	static const IdemPurgeTask task = {"api_usage", purge_usage};
 
 	idem_purge_register(&task);
 }

@@ -96,7 +96,8 @@ arg_moment(FunctionCallInfo fcinfo, int n, const char *name)
 	if (!idem_arg(fcinfo, n, TIMESTAMPTZOID, &value))
 		return IDEM_NEVER;
 	if (!to_http_date(DatumGetTimestampTz(value), &utc))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("%s must be in the years %d to %d", name, FIRST_YEAR, LAST_YEAR),
 				errhint("Pass NULL if there is no date yet."));
 	return DatumGetTimestampTz(value);
@@ -111,11 +112,13 @@ arg_link(FunctionCallInfo fcinfo, int n)
 	if (link == NULL)
 		return NULL;
 	if (strlen(link) > IDEM_MAX_URI)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("link is too long: %zu bytes", strlen(link)),
 				errhint("Pass at most %d bytes.", IDEM_MAX_URI));
 	if (!idem_is_uri(link))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				strpbrk(link, "\r\n") ? errmsg("link contains a line break")
 									  : errmsg("link is not a URI"),
 				errhint("Pass the address alone, without angle brackets, and percent-encode "
@@ -141,7 +144,8 @@ idem_api_version_set(PG_FUNCTION_ARGS)
 
 	idem_require_owner("idem_api_version_set()", IDEM_WRITE);
 	if (deprecated_at != IDEM_NEVER && sunset_at < deprecated_at)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("sunset_at is before deprecated_at"),
 				errhint("A version is deprecated first, and turned off at its sunset."));
 
@@ -164,22 +168,30 @@ version_headers(const Version *version)
 	if (to_http_date(version->sunset_at, &utc))
 	{
 		relation = "sunset";
-		headers = idem_headers_add(
-			headers, "sunset",
-			psprintf("%.3s, %02d %s %04d %02d:%02d:%02d GMT",
-					 days[j2day(date2j(utc.tm_year, utc.tm_mon, utc.tm_mday))], utc.tm_mday,
-					 months[utc.tm_mon - 1], utc.tm_year, utc.tm_hour, utc.tm_min, utc.tm_sec));
+		headers =
+			idem_headers_add(headers,
+							 "sunset",
+							 psprintf("%.3s, %02d %s %04d %02d:%02d:%02d GMT",
+									  days[j2day(date2j(utc.tm_year, utc.tm_mon, utc.tm_mday))],
+									  utc.tm_mday,
+									  months[utc.tm_mon - 1],
+									  utc.tm_year,
+									  utc.tm_hour,
+									  utc.tm_min,
+									  utc.tm_sec));
 	}
 	if (to_http_date(version->deprecated_at, &utc))
 	{
 		TimestampTz since_1970 = version->deprecated_at - SetEpochTimestamp();
 
 		relation = "deprecation";
-		headers = idem_headers_add(headers, "deprecation",
+		headers = idem_headers_add(headers,
+								   "deprecation",
 								   psprintf("@" INT64_FORMAT, since_1970 / USECS_PER_SEC));
 	}
 	if (version->link && relation)
-		headers = idem_headers_add(headers, "link",
+		headers = idem_headers_add(headers,
+								   "link",
 								   psprintf("<%s>; rel=\"%s\"", version->link, relation));
 	return headers;
 }
@@ -191,7 +203,9 @@ version_headers(const Version *version)
 static IdemResponse
 uncacheable_problem(int status, const char *detail, List *headers)
 {
-	return idem_problem(status, detail, NULL,
+	return idem_problem(status,
+						detail,
+						NULL,
 						idem_headers_add(headers, "cache-control", "no-store"));
 }
 
@@ -208,7 +222,8 @@ answer_for_version(const char *name, const Version *version, TimestampTz now)
 			uncacheable_problem(410, "This version of the API has been turned off.", headers);
 		return result;
 	}
-	result = idem_result(now >= version->deprecated_at ? IDEM_DEPRECATED : IDEM_CURRENT, name,
+	result = idem_result(now >= version->deprecated_at ? IDEM_DEPRECATED : IDEM_CURRENT,
+						 name,
 						 IDEM_NO_STATUS);
 	result.response.headers = idem_headers_build(headers);
 	return result;

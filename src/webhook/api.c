@@ -23,10 +23,11 @@ static IdemBytes
 arg_raw_body(FunctionCallInfo fcinfo, int n)
 {
 	if (idem_arg_payload_type(fcinfo, n, "body") == JSONBOID)
-		ereport(
-			ERROR, errcode(ERRCODE_DATATYPE_MISMATCH), errmsg("body cannot be of type jsonb"),
-			errdetail("A signature covers the bytes that were sent, which jsonb does not keep."),
-			errhint("Pass the raw body, as bytea or text."));
+		ereport(ERROR,
+				errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("body cannot be of type jsonb"),
+				errdetail("A signature covers the bytes that were sent, which jsonb does not keep."),
+				errhint("Pass the raw body, as bytea or text."));
 	return idem_payload_bytes(idem_arg_payload(fcinfo, n, "body"));
 }
 
@@ -47,7 +48,8 @@ verify_from_arguments(FunctionCallInfo fcinfo, int n, IdemDelivery *delivery)
 	const char *problem;
 
 	if (provider->id_parameter && query == NULL)
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+		ereport(ERROR,
+				errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 				errmsg("query must not be NULL for provider %s", provider->name),
 				errhint("Pass the query of the request's URL, or '' if it has none."));
 
@@ -115,7 +117,8 @@ reserve_event(const IdemRequest *request)
 	if (result.outcome == IDEM_REPLAY)
 		result.outcome = IDEM_DUPLICATE;
 	else if (result.outcome == IDEM_IN_PROGRESS)
-		idem_explain_in_progress(&result, "This event is being handled. Deliver it again later.",
+		idem_explain_in_progress(&result,
+								 "This event is being handled. Deliver it again later.",
 								 NULL);
 	return result;
 }

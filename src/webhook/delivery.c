@@ -22,8 +22,9 @@ find_header_lines(const IdemDelivery *delivery, const char *name, List **lines)
 	*lines = NIL;
 	if (name == NULL)
 		return NULL;
-	foreach (cell, idem_header_values(delivery->headers,
-									  delivery->cgi_names ? idem_header_cgi_name(name) : name))
+	foreach (cell,
+			 idem_header_values(delivery->headers,
+								delivery->cgi_names ? idem_header_cgi_name(name) : name))
 	{
 		IdemBytes line;
 

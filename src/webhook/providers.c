@@ -82,7 +82,9 @@ idem_provider_named(const char *name)
 	initStringInfo(&known);
 	for (int i = 0; i < (int) lengthof(providers); i++)
 		appendStringInfo(&known, "%s%s", i > 0 ? ", " : "", providers[i].name);
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("provider is not known"),
+	ereport(ERROR,
+			errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("provider is not known"),
 			errhint("Pass one of %s.", known.data));
 }
 

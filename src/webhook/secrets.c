@@ -22,7 +22,8 @@ static void
 require_secret(bool present)
 {
 	if (!present)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("secrets must have at least one secret, and no empty one"),
 				errhint("Anyone could sign with a secret that is empty or only blanks. "
 						"Check that yours is configured."));
@@ -54,7 +55,9 @@ decode_base64_secret(char *secret)
 	padded = psprintf("%s%.*s", secret, (int) (-strlen(secret) % 4), "===");
 	length = pg_b64_decode(padded, (int) strlen(padded), (void *) secret, (int) strlen(secret));
 	if (length < 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("a secret is not base64"),
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a secret is not base64"),
 				errhint("Pass the secret as the provider shows it: \"" SECRET_PREFIX
 						"\" and then base64."));
 	return (IdemBytes){secret, length};

@@ -44,9 +44,10 @@ fuzz_syntax(const IdemSignatureSyntax *syntax, const char *header)
 {
 	IdemSignatures *found = palloc0(sizeof(IdemSignatures));
 	IdemSignatures *more = palloc0(sizeof(IdemSignatures));
-	const char *longer = syntax->delimiter ? psprintf("%s%cgood, %s", syntax->signature_label,
-													  syntax->delimiter, header)
-										   : psprintf("good, %s", header);
+	const char *longer =
+		syntax->delimiter
+			? psprintf("%s%cgood, %s", syntax->signature_label, syntax->delimiter, header)
+			: psprintf("good, %s", header);
 
 	if (idem_signatures_parse(syntax, header, found) != NULL)
 		return;
@@ -65,8 +66,8 @@ fuzz_syntax(const IdemSignatureSyntax *syntax, const char *header)
 void
 fuzz_one(const char *bytes, int length, const char *string)
 {
-	static const char *const names[] = {"stripe",  "standard", "github",
-										"shopify", "slack",    "mercadopago"};
+	static const char *const names[] =
+		{"stripe", "standard", "github", "shopify", "slack", "mercadopago"};
 
 	for (int i = 0; i < (int) lengthof(names); i++)
 		fuzz_syntax(&idem_provider_named(names[i])->syntax, string);
