@@ -26,8 +26,8 @@ def test_short_run_has_no_violation(installation):
 @pytest.mark.parametrize("file, right, wrong, violation", [
     pytest.param("keys/finish.c", "found->row.token != token ||", "", "effect twice",
                  id="an old token still works"),
-    pytest.param("common/expiry.c", "batch->from, batch->now)",
-                 "batch->from, batch->now + USECS_PER_SEC)", "granted twice",
+    pytest.param("table/expiry.c", "GetDatum(batch->now)",
+                 "GetDatum(batch->now + USECS_PER_SEC)", "granted twice",
                  id="the purge is a second early"),
     pytest.param("keys/reserve.c", "= row->response.status;", "= Min(row->response.status, 201);",
                  "replay differs", id="a refusal is replayed as a success"),
