@@ -1,5 +1,37 @@
 \echo Use "ALTER EXTENSION idempotency UPDATE" to load this file. \quit
 
+CREATE FUNCTION idem_lookup(scope text, key text, fingerprint bytea DEFAULT NULL)
+    RETURNS idem_result
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_lookup(text, text, bytea) IS 'read a key without reserving it';
+
+CREATE FUNCTION idem_import(scope text, key text, status bigint,
+                            body anycompatible DEFAULT NULL::text, headers jsonb DEFAULT NULL,
+                            fingerprint bytea DEFAULT NULL, expires_at timestamptz DEFAULT NULL,
+                            kind text DEFAULT 'request')
+    RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_import(text, text, bigint, anycompatible, jsonb, bytea, timestamptz, text)
+    IS 'store a key that another system completed; false if it is live, held or expired';
+
+CREATE FUNCTION idem_redact(scope text, key text DEFAULT NULL) RETURNS bigint
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_redact(text, text)
+    IS 'erase the stored responses of a key or a scope, and keep the keys';
+
+CREATE FUNCTION idem_settle() RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_settle() IS 'stand in for COMMIT inside a test''s transaction';
+
+CREATE FUNCTION idem_downstream_key(scope text, key text, step text, fingerprint bytea) RETURNS uuid
+    AS 'MODULE_PATHNAME', 'idem_downstream_key_of_request' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION idem_downstream_key(text, text, text, bytea)
+    IS 'the idempotency key to send to a gateway, which also depends on the request';
+
+CREATE FUNCTION idem_api_forget(client text) RETURNS bigint
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_api_forget(text) IS 'erase the usage counts of a client';
+
 CREATE OR REPLACE FUNCTION idem_store.grant_shards(role regrole, wanted boolean) RETURNS boolean
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

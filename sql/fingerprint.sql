@@ -60,3 +60,10 @@ SELECT pg_temp.retry(request, request), left(request, 12) FROM unnest(ARRAY[
     '"\u0000"', '1e999999999', '{"broken": ', repeat('[', 100000), repeat('[', 100000) || repeat(']', 100000),
     repeat('9', 1000000), '1e' || repeat('9', 1000000)]) AS request;
 ROLLBACK;
+
+-- A downstream key that depends on the request.  These values are frozen too.
+SELECT request, step, idem_downstream_key('user-42', '7f3c9a2e', step, idem_fingerprint(request))
+FROM (VALUES ('{"amount": 4200}', 'charge'), ('{"amount": 9900}', 'charge'), ('{"amount": 4200}', ''),
+             ('{"amount": 4200}', NULL)) AS calls (request, step);
+SELECT idem_downstream_key('user-42', '7f3c9a2e', 'charge', NULL);
+SELECT idem_downstream_key('user-42', '7f3c9a2e', 'charge', '');

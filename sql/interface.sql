@@ -14,7 +14,7 @@ SELECT format(E'%s(%s)\n    -> %s, %s', proname, pg_get_function_arguments(oid),
               pg_get_function_result(oid),
               CASE provolatile WHEN 'i' THEN 'immutable' WHEN 's' THEN 'stable' ELSE 'volatile' END)
 FROM pg_proc JOIN members ON (classid, objid) = ('pg_proc'::regclass, oid)
-WHERE pronamespace <> 'idem_store'::regnamespace ORDER BY proname;
+WHERE pronamespace <> 'idem_store'::regnamespace ORDER BY proname, pronargs;
 
 -- The result types, and the tables that are dumped.
 SELECT format('%s(%s)', attrelid::regclass,
@@ -29,9 +29,10 @@ LOAD 'idempotency';
 SELECT name, context, boot_val, unit FROM pg_settings WHERE name LIKE 'idempotency.%'
 ORDER BY name COLLATE "C";
 
--- No name has two signatures, and no object lacks a comment.
+-- No overload has a default, which could make an older call ambiguous, and no object lacks a comment.
 SELECT proname FROM pg_proc JOIN members ON (classid, objid) = ('pg_proc'::regclass, oid)
-GROUP BY proname HAVING count(*) > 1;
+WHERE pronargdefaults > 0
+  AND pronargs > ANY (SELECT pronargs FROM pg_proc AS other WHERE other.proname = pg_proc.proname);
 SELECT name FROM members
 WHERE NOT EXISTS (SELECT FROM pg_description WHERE (classoid, objoid) = (classid, objid));
 SELECT indexrelid::regclass FROM pg_index JOIN members ON (classid, objid) = ('pg_class'::regclass, indrelid)

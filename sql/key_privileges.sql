@@ -21,6 +21,8 @@ SELECT split_part(call, '(', 1) AS name, pg_temp.allowed(call) FROM (VALUES
     ($$idem_abandoned()$$), ($$idem_inspect('s')$$), ($$idem_forget('s', 'k')$$),
     ($$idem_forget_scope('s')$$), ($$idem_reset()$$), ($$idem_purge()$$), ($$idem_grant('pg_monitor')$$),
     ($$idem_revoke('pg_monitor')$$), ($$idem_api_version_set('v1')$$), ($$idem_distribute('pg_class')$$),
+    ($$idem_lookup('s', 'k')$$), ($$idem_import('s', 'k', 200)$$), ($$idem_settle()$$), ($$idem_redact('s')$$),
+    ($$idem_status()$$),
     ($$idem_store.shard_keys('text')$$),
     ($$count(*) FROM idem_store.keys$$), ($$min(role::text) FROM idem_store.grants$$)
 ) AS calls (call);
@@ -32,6 +34,11 @@ SELECT name FROM allowed WHERE allowed;
 \set VERBOSITY default
 SELECT idem_reserve('privileges', 'a', '');
 \set VERBOSITY terse
+
+-- pg_monitor may also see the figures, and no key.
+RESET SESSION AUTHORIZATION;
+SET ROLE pg_monitor;
+SELECT name FROM allowed WHERE allowed;
 
 -- The owner may call everything but what is for superusers.
 SET SESSION AUTHORIZATION regress_idem_owner;

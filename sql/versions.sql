@@ -77,7 +77,15 @@ SET ROLE regress_versions;
 SELECT outcome FROM idem_api_use('current', 'granted');
 SELECT requests FROM idem_api_usage() WHERE client = 'granted';
 SELECT idem_api_version_set('current');
+SELECT idem_api_forget('granted');
 RESET ROLE;
+
+-- A client is forgotten in every version, by the name that it gave, however long.
+SELECT count(idem_api_use(version, client))
+FROM unnest(ARRAY['current', 'v']) AS version, unnest(ARRAY[repeat('leaving', 50), 'leaving']) AS client;
+SELECT idem_api_forget(repeat('leaving', 50)), idem_api_forget('nobody');
+SELECT version, client FROM idem_api_usage() WHERE client LIKE 'leaving%';
+SELECT idem_api_forget(NULL);
 
 SELECT idem_revoke('regress_versions');
 DROP ROLE regress_versions;

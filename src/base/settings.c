@@ -21,6 +21,7 @@ double idem_purge_interval = 60;
 int idem_purge_batch_size = 1000;
 int idem_max_payload_size = 64 * MEGABYTE;
 int idem_max_open_reservations = 1000;
+bool idem_synchronous_replay = false;
 
 static bool
 is_valid_lifetime(const char *value, double least)
@@ -134,6 +135,17 @@ idem_settings_init(void)
 							 IDEM_MAX_SECONDS,
 							 PGC_SUSET,
 							 GUC_UNIT_S,
+							 NULL,
+							 NULL,
+							 NULL);
+
+	DefineCustomBoolVariable("idempotency.synchronous_replay",
+							 "Makes a transaction that replays a key wait for the synchronous standby.",
+							 NULL,
+							 &idem_synchronous_replay,
+							 idem_synchronous_replay,
+							 PGC_USERSET,
+							 0,
 							 NULL,
 							 NULL,
 							 NULL);

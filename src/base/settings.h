@@ -28,6 +28,7 @@ extern double idem_purge_interval; /* seconds */
 extern int idem_purge_batch_size;
 extern int idem_max_payload_size;
 extern int idem_max_open_reservations;
+extern bool idem_synchronous_replay;
 
 extern void idem_settings_init(void);
 extern IdemDuration idem_lifetime(const IdemLifetime *setting);

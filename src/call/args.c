@@ -57,7 +57,7 @@ idem_check_size(Size size, const char *name)
 bool
 idem_arg(FunctionCallInfo fcinfo, int n, Oid type, Datum *value)
 {
-	if (n >= PG_NARGS() || PG_ARGISNULL(n))
+	if (!idem_arg_given(fcinfo, n))
 		return false;
 	if (get_fn_expr_argtype(fcinfo->flinfo, n) != type)
 		idem_wrong_declaration(fcinfo);

@@ -16,6 +16,12 @@
 /* The longest scope or key, in bytes. */
 #define IDEM_MAX_NAME 255
 
+static inline bool
+idem_arg_given(FunctionCallInfo fcinfo, int n)
+{
+	return n < PG_NARGS() && !PG_ARGISNULL(n);
+}
+
 /* These take NULL to mean that the argument is not given. */
 extern bool idem_arg(FunctionCallInfo fcinfo, int n, Oid type, Datum *value);
 extern const char *idem_arg_text_or(FunctionCallInfo fcinfo, int n, const char *fallback);

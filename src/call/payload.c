@@ -93,7 +93,7 @@ idem_arg_payload(FunctionCallInfo fcinfo, int n, const char *name)
 	Oid type = idem_arg_payload_type(fcinfo, n, name);
 	IdemPayload payload = {0};
 
-	if (n >= PG_NARGS() || PG_ARGISNULL(n))
+	if (!idem_arg_given(fcinfo, n))
 		return payload;
 
 	if (type == JSONBOID)

@@ -68,6 +68,14 @@ idem_require_grant(const char *function, IdemAccess access)
 	check_may_write(function, access);
 }
 
+/* For a function that shows figures and no key: a grant or pg_monitor will do. */
+void
+idem_require_monitor(const char *function)
+{
+	if (!has_privs_of_role(GetUserId(), ROLE_PG_MONITOR))
+		idem_require_grant(function, IDEM_READ);
+}
+
 PG_FUNCTION_INFO_V1(idem_grant);
 Datum
 idem_grant(PG_FUNCTION_ARGS)

@@ -14,6 +14,7 @@ typedef enum IdemAccess
 /* Each function that touches stored data starts with one of these.  It is named as "idem_x()". */
 extern void idem_require_owner(const char *function, IdemAccess access);
 extern void idem_require_grant(const char *function, IdemAccess access);
+extern void idem_require_monitor(const char *function);
 
 extern bool idem_role_is_granted(Oid role);
 

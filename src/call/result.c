@@ -45,8 +45,9 @@ idem_result(IdemOutcome outcome, const char *key, int status)
 	};
 }
 
+/* For an answer that is not to a request, and so has no place in idem_stats(). */
 Datum
-idem_return_result(FunctionCallInfo fcinfo, const IdemResult *result)
+idem_return_uncounted_result(FunctionCallInfo fcinfo, const IdemResult *result)
 {
 	const IdemResponse *response = &result->response;
 	IdemField fields[] = {
@@ -64,6 +65,12 @@ idem_return_result(FunctionCallInfo fcinfo, const IdemResult *result)
 		idem_pointer_field(JSONBOID, result->progress),
 	};
 
-	idem_count(result->outcome, 1);
 	return idem_return_row(fcinfo, fields, lengthof(fields));
+}
+
+Datum
+idem_return_result(FunctionCallInfo fcinfo, const IdemResult *result)
+{
+	idem_count(result->outcome, 1);
+	return idem_return_uncounted_result(fcinfo, result);
 }

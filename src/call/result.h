@@ -37,5 +37,6 @@ typedef struct IdemResult
 
 extern IdemResult idem_result(IdemOutcome outcome, const char *key, int status);
 extern Datum idem_return_result(FunctionCallInfo fcinfo, const IdemResult *result);
+extern Datum idem_return_uncounted_result(FunctionCallInfo fcinfo, const IdemResult *result);
 
 #endif

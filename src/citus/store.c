@@ -12,6 +12,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
@@ -33,7 +34,8 @@
 #define TABLE " " IDEM_SCHEMA "." IDEM_SHARDED_KEYS " AS k "
 #define THE_KEY " WHERE tenant = $1 AND scope = $2 AND kind = $3 AND key = $4"
 #define AS_FOUND                                                                                   \
-	" AND created_at = $5 AND coalesce(lapses_at, 'infinity') = $6 AND coalesce(token, 0) = $7"
+	" AND created_at = $5 AND coalesce(lapses_at, 'infinity') = $6 AND coalesce(token, 0) = $7"    \
+	" AND (num_nonnulls(headers, body, body_binary) > 0) = $8"
 #define INSERT                                                                                     \
 	"INSERT INTO" TABLE "(tenant, " KEY_COLUMNS ", " OTHER_COLUMNS                                 \
 	") VALUES ($1, $2, $3, $4, " OTHER_VALUES ") ON CONFLICT (tenant, " KEY_COLUMNS ") "
@@ -92,12 +94,13 @@ set_key_column_types(IdemField *fields)
 static bool
 run_as_found(IdemQuery *query, const IdemStore *store, const IdemRow *row)
 {
-	IdemField arguments[7];
+	IdemField arguments[8];
 
 	key_arguments(store, row->id, arguments);
 	arguments[4] = idem_field(TIMESTAMPTZOID, TimestampTzGetDatum(row->created_at));
 	arguments[5] = idem_field(TIMESTAMPTZOID, TimestampTzGetDatum(row->lapses_at));
 	arguments[6] = idem_field(INT8OID, Int64GetDatum(row->token));
+	arguments[7] = idem_field(BOOLOID, BoolGetDatum(idem_row_has_content(row)));
 	return idem_query(query, IDEM_FIELDS(arguments), IDEM_NO_FIELDS) > 0;
 }
 
@@ -194,6 +197,18 @@ sharded_delete(IdemStore *store, IdemFound *found, bool wait)
 		   run_as_found(&query, store, &found->row);
 }
 
+/* The weakest row lock is a write on the shard's server, whose commit then waits for its standby.
+ */
+static void
+sharded_enlist(IdemStore *store, const IdemFound *found)
+{
+	static IdemQuery query = {"SELECT 1 FROM" TABLE THE_KEY AS_FOUND " FOR KEY SHARE",
+							  .by_key = true};
+
+	if (!XactReadOnly)
+		(void) run_as_found(&query, store, &found->row);
+}
+
 static Portal
 open_key_cursor(const IdemStore *store, IdemFilter filter)
 {
@@ -230,22 +245,31 @@ sharded_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *conte
 	MemoryContextDelete(memory);
 }
 
+/* As the owner, because pg_monitor may ask, and may not read the table. */
 static IdemSummary
 sharded_summarize(IdemStore *store, TimestampTz now)
 {
-	static IdemQuery query = {"SELECT * FROM " IDEM_SCHEMA ".summarize_shards($1)",
+	static IdemQuery sizes = {"SELECT * FROM " IDEM_SCHEMA ".summarize_shards($1)",
 							  .as_owner = true};
+	static IdemQuery lapsed = {"SELECT count(*) FROM" TABLE
+							   "WHERE expires_at IS NULL AND lapses_at <= $1",
+							   .as_owner = true};
 	IdemField arguments[] = {idem_time_field(now)};
 	IdemField fields[] = {{.type = INT8OID},
 						  {.type = INT8OID},
 						  {.type = TIMESTAMPTZOID},
 						  {.type = INT8OID}};
+	IdemField abandoned[] = {{.type = INT8OID}};
 
-	(void) idem_query(&query, IDEM_FIELDS(arguments), IDEM_FIELDS(fields));
-	return (IdemSummary){DatumGetInt64(fields[0].value),
-						 DatumGetInt64(fields[1].value),
-						 idem_field_time(fields[2]),
-						 DatumGetInt64(fields[3].value)};
+	(void) idem_query(&sizes, IDEM_FIELDS(arguments), IDEM_FIELDS(fields));
+	(void) idem_query(&lapsed, IDEM_FIELDS(arguments), IDEM_FIELDS(abandoned));
+	return (IdemSummary){
+		.keys = DatumGetInt64(fields[0].value),
+		.expired = DatumGetInt64(fields[1].value),
+		.oldest_expired_at = idem_field_time(fields[2]),
+		.abandoned = DatumGetInt64(abandoned[0].value),
+		.outside_bytes = DatumGetInt64(fields[3].value),
+	};
 }
 
 static int64
@@ -266,6 +290,7 @@ const IdemStoreOps idem_sharded_store = {
 	.insert = sharded_insert,
 	.update = sharded_update,
 	.delete = sharded_delete,
+	.enlist = sharded_enlist,
 	.list = sharded_list,
 	.summarize = sharded_summarize,
 	.purge = sharded_purge,

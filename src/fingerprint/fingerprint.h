@@ -8,5 +8,6 @@
 #include "base/bytes.h"
 
 extern bytea *idem_fingerprint_of(IdemBytes request, const char *operation);
+extern bytea *idem_arg_fingerprint(FunctionCallInfo fcinfo, int n);
 
 #endif

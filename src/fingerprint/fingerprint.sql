@@ -8,3 +8,8 @@ CREATE FUNCTION idem_downstream_key(scope text, key text, step text DEFAULT '') 
 COMMENT ON FUNCTION idem_downstream_key(text, text, text)
     IS 'the idempotency key to send to a gateway for one step of a request';
 
+CREATE FUNCTION idem_downstream_key(scope text, key text, step text, fingerprint bytea) RETURNS uuid
+    AS 'MODULE_PATHNAME', 'idem_downstream_key_of_request' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION idem_downstream_key(text, text, text, bytea)
+    IS 'the idempotency key to send to a gateway, which also depends on the request';
+

@@ -17,6 +17,7 @@
 #include "fingerprint/fingerprint.h"
 #include "keys/keys.h"
 #include "keys/reservations.h"
+#include "keys/standby.h"
 #include "keys/store.h"
 #include "message/headers.h"
 #include "table/expiry.h"
@@ -28,11 +29,15 @@ PG_FUNCTION_INFO_V1(idem_release);
 PG_FUNCTION_INFO_V1(idem_checkpoint);
 PG_FUNCTION_INFO_V1(idem_current_key);
 PG_FUNCTION_INFO_V1(idem_once);
+PG_FUNCTION_INFO_V1(idem_lookup);
+PG_FUNCTION_INFO_V1(idem_import);
+PG_FUNCTION_INFO_V1(idem_settle);
 
 void
 idem_keys_init(void)
 {
 	idem_reservations_init();
+	idem_standby_init();
 	idem_register_kind(IDEM_KIND_REQUEST);
 	idem_register_kind(IDEM_KIND_ONCE);
 	idem_purge_register(&idem_store_purge_task);
@@ -59,17 +64,38 @@ arg_token(FunctionCallInfo fcinfo, int n)
 	return DatumGetInt64(token) == IDEM_NO_TOKEN ? -1 : DatumGetInt64(token);
 }
 
-static int
-arg_status(FunctionCallInfo fcinfo, int n)
+/* The status, body and headers, in three arguments from position n. */
+static IdemResponse
+arg_response(FunctionCallInfo fcinfo, int n)
 {
 	int64 status = DatumGetInt64(idem_arg_required(fcinfo, n, INT8OID, "status"));
+	IdemResponse response = {.status = (int) status};
 
 	if (status < 0 || status > IDEM_MAX_STATUS)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("status %lld is out of range", (long long) status),
 				errhint("Pass a status from 0 to %d.", IDEM_MAX_STATUS));
-	return (int) status;
+	response.body = idem_arg_payload(fcinfo, n + 1, "body");
+	response.headers = idem_headers_storable(idem_arg_jsonb(fcinfo, n + 2, "headers"));
+	return response;
+}
+
+/* When an imported key expires.  A row that never did would be taken for a lease. */
+static TimestampTz
+arg_expiry(FunctionCallInfo fcinfo, int n, const IdemLifetime *setting)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	Datum moment;
+
+	if (!idem_arg(fcinfo, n, TIMESTAMPTZOID, &moment))
+		return now + idem_lifetime(setting);
+	if (DatumGetTimestampTz(moment) > now + IDEM_MAX_DURATION)
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("expires_at is more than %d years away", IDEM_MAX_YEARS),
+				errhint("Pass an earlier moment, or NULL for the usual life from now."));
+	return DatumGetTimestampTz(moment);
 }
 
 void
@@ -121,9 +147,7 @@ idem_complete(PG_FUNCTION_ARGS)
 
 	idem_require_grant("idem_complete()", IDEM_WRITE);
 	id = arg_key(fcinfo);
-	response.status = arg_status(fcinfo, 2);
-	response.body = idem_arg_payload(fcinfo, 3, "body");
-	response.headers = idem_headers_storable(idem_arg_jsonb(fcinfo, 4, "headers"));
+	response = arg_response(fcinfo, 2);
 
 	expires_at = idem_key_complete(id.scope, id.key, arg_token(fcinfo, 5), response);
 	idem_after_write();
@@ -217,4 +241,51 @@ idem_once(PG_FUNCTION_ARGS)
 
 	idem_after_write();
 	return (Datum) 0;
+}
+
+Datum
+idem_lookup(PG_FUNCTION_ARGS)
+{
+	IdemRequest request = {0};
+	IdemResult result;
+
+	idem_require_grant("idem_lookup()", IDEM_READ);
+	request.id = arg_key(fcinfo);
+	request.fingerprint = idem_arg_fingerprint(fcinfo, 2);
+
+	result = idem_key_look_up(&request);
+	return idem_return_uncounted_result(fcinfo, &result);
+}
+
+Datum
+idem_import(PG_FUNCTION_ARGS)
+{
+	IdemRow row;
+	bool is_request;
+	bool imported;
+
+	idem_require_grant("idem_import()", IDEM_WRITE);
+	row = idem_row_new(arg_key(fcinfo), 0);
+	row.response = arg_response(fcinfo, 2);
+	row.fingerprint = idem_arg_fingerprint(fcinfo, 5);
+	row.id.kind = idem_kind_named(idem_arg_text_or(fcinfo, 7, IDEM_KIND_REQUEST));
+	is_request = strcmp(row.id.kind, IDEM_KIND_REQUEST) == 0;
+	row.expires_at = arg_expiry(fcinfo, 6, is_request ? &idem_ttl : &idem_event_ttl);
+	if (row.fingerprint && !is_request)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("fingerprint must be NULL for kind %s", row.id.kind),
+				errhint("An event or a message is known by its id alone."));
+
+	imported = idem_key_import(row);
+	idem_after_write();
+	return idem_return(fcinfo, idem_field(BOOLOID, BoolGetDatum(imported)));
+}
+
+Datum
+idem_settle(PG_FUNCTION_ARGS)
+{
+	idem_require_grant("idem_settle()", IDEM_READ);
+	idem_reservations_settle();
+	return idem_return(fcinfo, idem_field(BOOLOID, BoolGetDatum(true)));
 }

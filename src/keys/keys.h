@@ -7,6 +7,7 @@
 #ifndef IDEM_KEYS_H
 #define IDEM_KEYS_H
 
+#include "keys/kinds.h"
 #include "keys/row.h"
 
 typedef struct IdemRequest
@@ -25,7 +26,9 @@ typedef struct IdemRequest
 
 /* reserve.c */
 extern IdemResult idem_key_reserve(const IdemRequest *request);
+extern IdemResult idem_key_look_up(const IdemRequest *request);
 extern bool idem_key_claim(IdemKey id, IdemDuration ttl);
+extern bool idem_key_import(IdemRow row);
 
 /* finish.c */
 extern TimestampTz idem_key_complete(const char *scope, const char *key, int64 token,
@@ -36,9 +39,6 @@ extern TimestampTz idem_key_checkpoint(const char *scope, const char *key, int64
 
 /* api.c: reads ttl, wait and lease from three arguments, the first at position n. */
 extern void idem_arg_timings(FunctionCallInfo fcinfo, int n, IdemRequest *request);
-
-/* admin.c: lets idem_inspect() and idem_forget() find keys of a feature's own kind. */
-extern void idem_register_kind(const char *kind);
 
 extern void idem_keys_init(void);
 

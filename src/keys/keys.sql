@@ -66,3 +66,26 @@ CREATE FUNCTION idem_reset() RETURNS bigint
     AS 'MODULE_PATHNAME' LANGUAGE C;
 COMMENT ON FUNCTION idem_reset() IS 'erase every key and lease, for test suites';
 
+CREATE FUNCTION idem_lookup(scope text, key text, fingerprint bytea DEFAULT NULL)
+    RETURNS idem_result
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_lookup(text, text, bytea) IS 'read a key without reserving it';
+
+CREATE FUNCTION idem_import(scope text, key text, status bigint,
+                            body anycompatible DEFAULT NULL::text, headers jsonb DEFAULT NULL,
+                            fingerprint bytea DEFAULT NULL, expires_at timestamptz DEFAULT NULL,
+                            kind text DEFAULT 'request')
+    RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_import(text, text, bigint, anycompatible, jsonb, bytea, timestamptz, text)
+    IS 'store a key that another system completed; false if it is live, held or expired';
+
+CREATE FUNCTION idem_redact(scope text, key text DEFAULT NULL) RETURNS bigint
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_redact(text, text)
+    IS 'erase the stored responses of a key or a scope, and keep the keys';
+
+CREATE FUNCTION idem_settle() RETURNS boolean
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_settle() IS 'stand in for COMMIT inside a test''s transaction';
+

@@ -197,6 +197,17 @@ check_none_open(void)
 	}
 }
 
+/* Do to the reservations what COMMIT would.  A savepoint's rollback reopens the leases. */
+void
+idem_reservations_settle(void)
+{
+	IdemReservation *lease;
+
+	check_none_open();
+	while ((lease = idem_reservation_latest()) != NULL)
+		idem_reservation_close(lease);
+}
+
 /*
  * Just before a commit an error still rolls the transaction back, so that is
  * where a forgotten reservation is caught.  After any other event the server

@@ -24,6 +24,7 @@ typedef struct IdemReservation
 } IdemReservation;
 
 extern void idem_reservations_init(void);
+extern void idem_reservations_settle(void);
 extern void idem_reservation_open(const IdemRow *row, const LOCKTAG *lock, bool replacing);
 extern void idem_reservation_open_lease(IdemKey id, int64 token);
 extern void idem_reservation_close(IdemReservation *reservation);

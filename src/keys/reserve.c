@@ -19,6 +19,7 @@
 #include "keys/keys.h"
 #include "keys/lease.h"
 #include "keys/reservations.h"
+#include "keys/standby.h"
 #include "message/headers.h"
 
 /* One look at a key. */
@@ -66,14 +67,15 @@ key_is_held(const Probe *probe)
 	return !probe->locked || probe->found.pending;
 }
 
+/* A missing fingerprint matches any: events have none, and nor may an imported key. */
 static bool
 is_same_request(const IdemRequest *request, const IdemRow *row)
 {
 	const bytea *own = request->fingerprint;
 	const bytea *stored = row->fingerprint;
 
-	return own == NULL ||
-		   (stored != NULL && VARSIZE_ANY_EXHDR(stored) == VARSIZE_ANY_EXHDR(own) &&
+	return own == NULL || stored == NULL ||
+		   (VARSIZE_ANY_EXHDR(stored) == VARSIZE_ANY_EXHDR(own) &&
 			memcmp(VARDATA_ANY(stored), VARDATA_ANY(own), VARSIZE_ANY_EXHDR(own)) == 0);
 }
 
@@ -98,10 +100,12 @@ answer_from_row(IdemOutcome outcome, const IdemRow *row)
 }
 
 static IdemResult
-answer_replay(const IdemRow *row)
+answer_replay(Probe *probe)
 {
+	const IdemRow *row = &probe->found.row;
 	IdemResult result = answer_from_row(IDEM_REPLAY, row);
 
+	idem_standby_must_have(&probe->store, &probe->found);
 	result.expires_at = row->expires_at;
 	result.response.status = row->response.status;
 	result.response.body = idem_payload_detoast(row->response.body);
@@ -120,8 +124,7 @@ answer_with_lease(IdemOutcome outcome, const IdemRow *row)
 
 	idem_reservation_open_lease(row->id, row->token);
 	result.token = row->token;
-	if (row->progress)
-		result.progress = DatumGetJsonbP(PointerGetDatum(row->progress));
+	result.progress = idem_row_progress(row);
 	return result;
 }
 
@@ -193,7 +196,7 @@ decide_outcome(const IdemRequest *request, Probe *probe)
 	if (!is_same_request(request, row))
 		return idem_result(IDEM_MISMATCH, request->id.key, 422);
 	if (!idem_row_is_lease(row))
-		return answer_replay(row);
+		return answer_replay(probe);
 	if (row->lapses_at > probe->now)
 		return answer_in_progress(request, row->lapses_at - probe->now);
 	if (!probe->locked || TransactionIdIsValid(probe->found.writer))
@@ -248,6 +251,79 @@ idem_key_reserve(const IdemRequest *request)
 	return result;
 }
 
+/* What a look-up says of a key that has a live row. */
+static IdemResult
+report_live_key(const IdemRequest *request, Probe *probe)
+{
+	const IdemRow *row = &probe->found.row;
+	IdemResult result;
+
+	idem_row_check(row);
+	if (!is_same_request(request, row))
+		return idem_result(IDEM_MISMATCH, request->id.key, 422);
+	if (!idem_row_is_lease(row))
+		return answer_replay(probe);
+
+	result = answer_in_progress(request, row->lapses_at - probe->now);
+	result.created_at = row->created_at;
+	result.attempt = row->attempt;
+	result.progress = idem_row_progress(row);
+	return result;
+}
+
+/*
+ * Report on a key without taking its lock, which would turn a real request away.
+ * We ask who holds the lock before we read the row, for the reason given above.
+ */
+IdemResult
+idem_key_look_up(const IdemRequest *request)
+{
+	Probe probe = {.lock = idem_lock_for(request->id)};
+	IdemResult result;
+	bool reserved;
+	int pid;
+
+	idem_store_open(&probe.store, AccessShareLock);
+	reserved = idem_reservation_find(request->id) || idem_lock_holder(&probe.lock, &pid);
+	probe.store.ops->find(&probe.store, request->id, &probe.found);
+	probe.now = GetCurrentTimestamp();
+
+	if (key_is_alive(&probe))
+		result = report_live_key(request, &probe);
+	else if (reserved || probe.found.pending)
+		result = answer_in_progress(request, 0);
+	else
+		result = idem_result(IDEM_ABSENT, request->id.key, 404);
+	end_probe(&probe);
+	return result;
+}
+
+/* Store a completed row in one step, and say whether its key was free. */
+static bool
+insert_if_free(Probe *probe, const IdemRow *row)
+{
+	return !key_is_alive(probe) && !key_is_held(probe) &&
+		   probe->store.ops->insert(&probe->store, row, probe->found.exists);
+}
+
+/* Store a key that another system completed, unless it is live, held or already expired. */
+bool
+idem_key_import(IdemRow row)
+{
+	Probe probe;
+	bool imported;
+
+	/* Our own reservation would not stop us from taking the lock. */
+	if (idem_reservation_find(row.id))
+		return false;
+
+	begin_probe(&probe, row.id);
+	row.created_at = probe.now;
+	imported = row.expires_at > probe.now && insert_if_free(&probe, &row);
+	end_probe(&probe);
+	return imported;
+}
+
 /*
  * Reserve and complete a message id in one step, and say whether it was free.
  * A rival is waited for: if we skipped the message and it rolled back, nobody
@@ -259,17 +335,16 @@ idem_key_claim(IdemKey id, IdemDuration ttl)
 	for (;;)
 	{
 		Probe probe;
-		bool claimed = false;
+		IdemRow row;
+		bool claimed;
 
 		CHECK_FOR_INTERRUPTS();
 		begin_probe(&probe, id);
-		if (!key_is_alive(&probe) && !key_is_held(&probe))
-		{
-			IdemRow row = idem_row_new(id, probe.now);
-
-			row.expires_at = probe.now + ttl;
-			claimed = probe.store.ops->insert(&probe.store, &row, probe.found.exists);
-		}
+		row = idem_row_new(id, probe.now);
+		row.expires_at = probe.now + ttl;
+		claimed = insert_if_free(&probe, &row);
+		if (key_is_alive(&probe))
+			idem_standby_must_have(&probe.store, &probe.found);
 		end_probe(&probe);
 
 		if (claimed || key_is_alive(&probe))

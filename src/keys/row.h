@@ -70,6 +70,20 @@ idem_row_is_lease(const IdemRow *row)
 	return row->expires_at == IDEM_NEVER;
 }
 
+/* Does the response have more than a status? */
+static inline bool
+idem_row_has_content(const IdemRow *row)
+{
+	return row->response.headers || row->response.body.text || row->response.body.binary;
+}
+
+/* The progress, or NULL.  It may be stored out of line, so the store must still be open. */
+static inline Jsonb *
+idem_row_progress(const IdemRow *row)
+{
+	return row->progress ? DatumGetJsonbP(PointerGetDatum(row->progress)) : NULL;
+}
+
 extern IdemRow idem_row_new(IdemKey id, TimestampTz now);
 extern void idem_row_complete(IdemRow *row, IdemResponse response, TimestampTz now);
 extern void idem_row_to_fields(const IdemRow *row, IdemField *fields);

@@ -32,6 +32,17 @@ idem_store_close(IdemStore *store)
 	idem_table_close(&store->table);
 }
 
+/* Open the store, visit the rows that pass the filter, and close it. */
+void
+idem_store_visit(LOCKMODE lockmode, IdemFilter filter, IdemVisitor visit, void *context)
+{
+	IdemStore store;
+
+	idem_store_open(&store, lockmode);
+	store.ops->list(&store, filter, visit, context);
+	idem_store_close(&store);
+}
+
 static int64
 purge_keys(IdemPurgeBatch *batch)
 {

@@ -35,6 +35,7 @@ typedef struct IdemSummary
 	int64 keys; /* an estimate, when there are many */
 	int64 expired;
 	TimestampTz oldest_expired_at;
+	int64 abandoned;     /* leases that have lapsed */
 	int64 outside_bytes; /* of rows that are not in one of the extension's own tables */
 } IdemSummary;
 
@@ -59,6 +60,9 @@ typedef struct IdemStoreOps
 	bool (*update)(IdemStore *store, IdemFound *found, const IdemRow *row, bool wait);
 	bool (*delete)(IdemStore *store, IdemFound *found, bool wait);
 
+	/* If the row is on another server, have that server take part in this transaction's commit. */
+	void (*enlist)(IdemStore *store, const IdemFound *found);
+
 	/* Visit committed rows, each in memory that is freed afterwards.  Bodies may be missing. */
 	void (*list)(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *context);
 
@@ -78,6 +82,8 @@ struct IdemStore
 /* The lock mode is that for the table: RowExclusiveLock if a write is certain. */
 extern void idem_store_open(IdemStore *store, LOCKMODE lockmode);
 extern void idem_store_close(IdemStore *store);
+extern void idem_store_visit(LOCKMODE lockmode, IdemFilter filter, IdemVisitor visit,
+							 void *context);
 
 /* A store that takes over from the direct one in a database that has its table. */
 extern const IdemStoreOps *idem_other_store;

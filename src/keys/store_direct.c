@@ -208,6 +208,12 @@ direct_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *contex
 	MemoryContextDelete(memory);
 }
 
+static void
+count_if_lapsed(IdemStore *store, const IdemRow *row, void *count)
+{
+	*(int64 *) count += row->lapses_at <= GetCurrentTimestamp();
+}
+
 static IdemSummary
 direct_summarize(IdemStore *store, TimestampTz now)
 {
@@ -240,6 +246,7 @@ direct_summarize(IdemStore *store, TimestampTz now)
 		estimate_rel_size(store->table.relation, NULL, &pages, &rows, &all_visible);
 		summary.keys = Max(summary.keys, (int64) rows);
 	}
+	direct_list(store, (IdemFilter){.only_leases = true}, count_if_lapsed, &summary.abandoned);
 	return summary;
 }
 

@@ -92,14 +92,8 @@ schema_bytes(Oid schema)
 	return bytes;
 }
 
-static void
-count_if_lapsed(IdemStore *store, const IdemRow *row, void *count)
-{
-	*(int64 *) count += row->lapses_at <= GetCurrentTimestamp();
-}
-
 static Datum
-return_status(FunctionCallInfo fcinfo, IdemSummary summary, int64 abandoned, int64 bytes)
+return_status(FunctionCallInfo fcinfo, IdemSummary summary, int64 bytes)
 {
 	IdemPurgeState state = idem_purge_state_read(MyDatabaseId);
 	IdemField fields[] = {
@@ -107,7 +101,7 @@ return_status(FunctionCallInfo fcinfo, IdemSummary summary, int64 abandoned, int
 		idem_field(INT8OID, Int64GetDatum(summary.keys)),
 		idem_field(INT8OID, Int64GetDatum(summary.expired)),
 		idem_time_field(summary.oldest_expired_at),
-		idem_field(INT8OID, Int64GetDatum(abandoned)),
+		idem_field(INT8OID, Int64GetDatum(summary.abandoned)),
 		idem_field(INT8OID, Int64GetDatum(bytes)),
 		idem_time_field(state.purged_at ? state.purged_at : IDEM_NEVER),
 		idem_text_field(state.error[0] ? state.error : NULL),
@@ -121,22 +115,20 @@ idem_status(PG_FUNCTION_ARGS)
 {
 	IdemStore store;
 	IdemSummary summary;
-	int64 abandoned = 0;
 	Oid schema;
 
-	idem_require_grant("idem_status()", IDEM_READ);
+	idem_require_monitor("idem_status()");
 	idem_store_open(&store, AccessShareLock);
 	schema = RelationGetNamespace(store.table.relation);
 	summary = store.ops->summarize(&store, GetCurrentTimestamp());
-	store.ops->list(&store, (IdemFilter){.only_leases = true}, count_if_lapsed, &abandoned);
 	idem_store_close(&store);
-	return return_status(fcinfo, summary, abandoned, schema_bytes(schema) + summary.outside_bytes);
+	return return_status(fcinfo, summary, schema_bytes(schema) + summary.outside_bytes);
 }
 
 Datum
 idem_stats(PG_FUNCTION_ARGS)
 {
-	idem_require_grant("idem_stats()", IDEM_READ);
+	idem_require_monitor("idem_stats()");
 	if (!idem_preloaded)
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

@@ -28,6 +28,7 @@
 #include "versions/usage.h"
 
 PG_FUNCTION_INFO_V1(idem_api_usage);
+PG_FUNCTION_INFO_V1(idem_api_forget);
 
 #define MAX_VERSIONS_READ 500
 
@@ -126,13 +127,21 @@ new_part_number(TimestampTz now)
 	return -((millisecond << RANDOM_BITS) + (int64) (random >> (64 - RANDOM_BITS)));
 }
 
+/* A client's name may come straight from a request, so a long one is cut rather than refused. */
+static IdemField
+client_field(const char *client)
+{
+	return idem_text_field(pnstrdup(client,
+									pg_mbcliplen(client, (int) strlen(client), IDEM_MAX_NAME)));
+}
+
 /* Count a request, unless that would mean failing or waiting. */
 void
 idem_usage_count(const char *version, const char *client, TimestampTz now)
 {
 	IdemField request[COLUMN_COUNT] = {
 		[VERSION] = idem_text_field(version),
-		[CLIENT] = idem_text_field(client),
+		[CLIENT] = client_field(client),
 		[DAY] = idem_time_field(now - now % USECS_PER_DAY),
 		[REQUESTS] = idem_field(INT8OID, Int64GetDatum(1)),
 		[LAST_SEEN_AT] = idem_time_field(now),
@@ -152,15 +161,20 @@ idem_usage_count(const char *version, const char *client, TimestampTz now)
 }
 
 static bool
+column_equals(IdemScan *scan, int column, IdemField wanted)
+{
+	return DatumGetBool(DirectFunctionCall2Coll(texteq,
+												C_COLLATION_OID,
+												wanted.value,
+												idem_scan_field(scan, column).value));
+}
+
+static bool
 is_part_of(const IdemField *count, IdemScan *scan)
 {
-	for (int column = VERSION; column <= CLIENT; column++)
-		if (!DatumGetBool(DirectFunctionCall2Coll(texteq,
-												  C_COLLATION_OID,
-												  count[column].value,
-												  idem_scan_field(scan, column).value)))
-			return false;
-	return idem_field_time(count[DAY]) == idem_field_time(idem_scan_field(scan, DAY));
+	return column_equals(scan, VERSION, count[VERSION]) &&
+		   column_equals(scan, CLIENT, count[CLIENT]) &&
+		   idem_field_time(count[DAY]) == idem_field_time(idem_scan_field(scan, DAY));
 }
 
 Datum
@@ -197,6 +211,38 @@ idem_api_usage(PG_FUNCTION_ARGS)
 	idem_table_close(&table);
 	MemoryContextDelete(memory);
 	return (Datum) 0;
+}
+
+/* A row that a request counts in under the scan has a new version, so the scan is repeated. */
+Datum
+idem_api_forget(PG_FUNCTION_ARGS)
+{
+	IdemField client = client_field(idem_arg_text(fcinfo, 0, "client"));
+	IdemTable table;
+	int64 deleted = 0;
+	bool missed;
+
+	idem_require_owner("idem_api_forget()", IDEM_WRITE);
+	idem_table_open(&table, &usage, RowExclusiveLock);
+	do
+	{
+		IdemScan scan;
+
+		missed = false;
+		idem_scan_begin(&scan, &table, BY_VERSION, NULL, 0, IDEM_SCAN_LATEST);
+		while (idem_scan_next(&scan))
+		{
+			if (!column_equals(&scan, CLIENT, client))
+				continue;
+			if (idem_table_delete(&table, &scan.slot->tts_tid, true))
+				deleted++;
+			else
+				missed = true;
+		}
+		idem_scan_end(&scan);
+	} while (missed);
+	idem_table_close(&table);
+	return idem_return(fcinfo, idem_field(INT8OID, Int64GetDatum(deleted)));
 }
 
 /* The start of the last day that is wholly past the retention at a moment. */

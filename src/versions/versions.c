@@ -238,7 +238,6 @@ idem_api_use(PG_FUNCTION_ARGS)
 {
 	const char *name = idem_arg_text(fcinfo, 0, "version");
 	const char *client = idem_arg_text_or(fcinfo, 1, "");
-	int kept = pg_mbcliplen(client, (int) strlen(client), IDEM_MAX_NAME);
 	TimestampTz now = GetCurrentTimestamp();
 	ItemPointerData row;
 	IdemTable table;
@@ -253,7 +252,7 @@ idem_api_use(PG_FUNCTION_ARGS)
 
 	if (known)
 	{
-		idem_usage_count(name, pnstrdup(client, kept), now);
+		idem_usage_count(name, client, now);
 		result = answer_for_version(name, &version, now);
 	}
 	else

@@ -15,3 +15,7 @@ CREATE FUNCTION idem_api_usage(since timestamptz DEFAULT NULL)
     AS 'MODULE_PATHNAME' LANGUAGE C;
 COMMENT ON FUNCTION idem_api_usage(timestamptz) IS 'who called which version, by day in UTC';
 
+CREATE FUNCTION idem_api_forget(client text) RETURNS bigint
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_api_forget(text) IS 'erase the usage counts of a client';
+

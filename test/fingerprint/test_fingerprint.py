@@ -120,6 +120,9 @@ def test_downstream_keys(db):
                  for least in (1, 1, 0)]
         assert value(db, "SELECT idem_downstream_key(%s, %s, %s)", *names) \
             == formats.downstream_key(*names)
+        request = formats.fingerprint(names[0].encode())
+        assert value(db, "SELECT idem_downstream_key(%s, %s, %s, %s)", *names, request) \
+            == formats.downstream_key(*names, request)
 
 
 @pytest.mark.parametrize("encoding, word", [("LATIN1", "é"), ("EUC_JP", "円"), ("SQL_ASCII", "é")])

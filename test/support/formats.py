@@ -56,7 +56,10 @@ def fingerprint(request: bytes, operation: str = "") -> bytes:
     return hashlib.sha256(b"idem-fp1" + frame(operation) + hashed(request)).digest()
 
 
-def downstream_key(scope: str, key: str, step: str = "") -> uuid.UUID:
-    digest = hashlib.sha256(b"idem-dk1" + frame(scope) + frame(key) + frame(step)).digest()
+def downstream_key(scope: str, key: str, step: str = "", request: bytes = b"") -> uuid.UUID:
+    """The request, if it is to count, is given by its fingerprint."""
+    framed = frame(scope) + frame(key) + frame(step)
+    digest = hashlib.sha256(b"idem-dk2" + framed + len(request).to_bytes(4, "big") + request
+                            if request else b"idem-dk1" + framed).digest()
     digits = digest[:16].hex()
     return uuid.UUID(f"{digits[:12]}8{digits[13:16]}{8 + int(digits[16], 16) % 4:x}{digits[17:]}")
