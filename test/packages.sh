@@ -62,11 +62,11 @@ install_packages() {
 	need_module python3-psycopg psycopg
 
 	case $1 in
-	quick | test | test-matrix | test-memory)
+	quick | test | test-matrix | test-assertions | test-memory)
 		need_module python3-pytest pytest
 		need_module python3-pytest-xdist xdist
 		;;&
-	test | test-matrix)
+	test | test-matrix | test-assertions)
 		need_program git
 		need_program pgxnclient
 		need libfaketime compgen -G '/usr/lib/*/faketime/libfaketime.so.1'
@@ -99,6 +99,14 @@ install_packages() {
 	bench)
 		need_program redis-server
 		need_module python3-matplotlib matplotlib
+		;;&
+	test-assertions)
+		need_program bzip2
+		need_program bison
+		need_program flex
+		need_program perl
+		# Apt says where the server's source is, so it must have read its archives' lists.
+		if $debian; then need postgresql-common apt-cache show postgresql; fi
 		;;&
 	test-memory | lint)
 		need_program valgrind

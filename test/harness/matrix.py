@@ -8,27 +8,20 @@ import sys
 from pathlib import Path
 
 from .installation import ROOT, run
+from .programs import cached
 
 VERSIONS = (14, 15, 16, 17, 18)
 
 
 def pg_config_of(version: int) -> str:
-    """Install a version, or find it in the cache, which the server's account must read."""
-    cache = Path(os.environ.get("IDEM_CACHE", f"/var/tmp/idempotency-pg-{os.geteuid()}"))
-    cache.mkdir(mode=0o755, parents=True, exist_ok=True)
-    if cache.lstat().st_uid != os.geteuid():
-        raise RuntimeError(f"{cache} belongs to another user; set IDEM_CACHE to another folder")
-
-    prefix = cache / str(version)
-    if not (prefix / "complete").exists():
+    def install(prefix: Path) -> None:
         if not shutil.which("micromamba"):
             raise RuntimeError(f"PostgreSQL {version} is installed by micromamba, which is missing")
         print(f"Installing PostgreSQL {version} with micromamba in {prefix}", flush=True)
-        shutil.rmtree(prefix, ignore_errors=True)
         run("micromamba", "create", "--yes", "--prefix", prefix, "--override-channels",
             "--channel", "conda-forge", f"postgresql={version}", umask=0o022)
-        (prefix / "complete").touch()
-    return str(prefix / "bin/pg_config")
+
+    return str(cached(str(version), install) / "bin/pg_config")
 
 
 def main() -> int:

@@ -16,6 +16,7 @@ from harness import ROOT, run, wait_until
     ("demo", "examples/demo.py"), ("example", "examples/ticketflow/stack.py"),
     ("quick", "test/test_sql_suites.py"),
     ("test-matrix", "test/harness/matrix.py"), ("test-memory", "test/memory/suites.py"),
+    ("test-assertions", "test/harness/assertions.py"),
     ("bench", "test/bench/__main__.py"), ("torture", "test/torture/__main__.py"),
     ("fuzz", "test/fuzz/__main__.py")])
 def test_a_task_installs_every_module_that_it_imports(task, program):
