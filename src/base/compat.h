@@ -1,12 +1,13 @@
 /*
  * compat.h
- *	  Every difference between PostgreSQL 14 and 18 that the extension meets.
+ *	  Every difference between PostgreSQL 14 and 19 that the extension meets.
  */
 #ifndef IDEM_COMPAT_H
 #define IDEM_COMPAT_H
 
 #include "access/genam.h"
 #include "access/sysattr.h"
+#include "access/tableam.h"
 #include "catalog/pg_database_d.h"
 #include "common/jsonapi.h"
 #include "executor/executor.h"
@@ -20,6 +21,7 @@
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
+#include "utils/jsonb.h"
 #include "utils/rel.h"
 
 #if PG_VERSION_NUM < 140000
@@ -55,7 +57,9 @@ idem_json_lexer(const char *json, int length)
 static inline IndexScanDesc
 idem_index_beginscan(Relation table, Relation index, Snapshot snapshot, int nkeys)
 {
-#if PG_VERSION_NUM >= 180000
+#if PG_VERSION_NUM >= 190000
+	return index_beginscan(table, index, snapshot, NULL, nkeys, 0, SO_NONE);
+#elif PG_VERSION_NUM >= 180000
 	return index_beginscan(table, index, snapshot, NULL, nkeys, 0);
 #else
 	return index_beginscan(table, index, snapshot, nkeys, 0);
@@ -159,6 +163,47 @@ idem_disable_transaction_timeout(void)
 {
 #if PG_VERSION_NUM >= 170000
 	SetConfigOption("transaction_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
+#endif
+}
+
+static inline TM_Result
+idem_tuple_delete(Relation table, ItemPointer version, CommandId command, Snapshot snapshot,
+				  bool wait)
+{
+	TM_FailureData failure;
+
+#if PG_VERSION_NUM >= 190000
+	return table_tuple_delete(table, version, command, 0, snapshot, InvalidSnapshot, wait, &failure);
+#else
+	return table_tuple_delete(table,
+							  version,
+							  command,
+							  snapshot,
+							  InvalidSnapshot,
+							  wait,
+							  &failure,
+							  false);
+#endif
+}
+
+/* A jsonb value under construction.  Start it zeroed, and read result after the last token. */
+#if PG_VERSION_NUM >= 190000
+typedef JsonbInState IdemJsonbBuilder;
+#else
+typedef struct IdemJsonbBuilder
+{
+	JsonbValue *result;
+	JsonbParseState *state;
+} IdemJsonbBuilder;
+#endif
+
+static inline void
+idem_jsonb_push(IdemJsonbBuilder *builder, JsonbIteratorToken token, JsonbValue *value)
+{
+#if PG_VERSION_NUM >= 190000
+	pushJsonbValue(builder, token, value);
+#else
+	builder->result = pushJsonbValue(&builder->state, token, value);
 #endif
 }
 

@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 #include "utils/formatting.h"
 
+#include "base/compat.h"
 #include "message/headers.h"
 #include "message/syntax.h"
 
@@ -44,13 +45,13 @@ compare_header_cells(const void *left, const void *right)
 }
 
 static void
-push_json_string(JsonbParseState **state, JsonbIteratorToken token, const char *string)
+push_json_string(IdemJsonbBuilder *builder, JsonbIteratorToken token, const char *string)
 {
 	JsonbValue item = {.type = jbvString};
 
 	item.val.string.val = unconstify(char *, string);
 	item.val.string.len = (int) strlen(string);
-	(void) pushJsonbValue(state, token, &item);
+	idem_jsonb_push(builder, token, &item);
 }
 
 /* Write headers that are to be stored or sent.  Those of one name become one array. */
@@ -59,14 +60,14 @@ idem_headers_build(List *headers)
 {
 	int count = list_length(headers);
 	ListCell **cells = palloc(sizeof(ListCell *) * count);
-	JsonbParseState *state = NULL;
+	IdemJsonbBuilder builder = {0};
 	bool in_array = false;
 
 	for (int i = 0; i < count; i++)
 		cells[i] = list_nth_cell(headers, i);
 	qsort(cells, count, sizeof(ListCell *), compare_header_cells);
 
-	(void) pushJsonbValue(&state, WJB_BEGIN_OBJECT, NULL);
+	idem_jsonb_push(&builder, WJB_BEGIN_OBJECT, NULL);
 	for (int i = 0; i < count; i++)
 	{
 		IdemHeader *header = lfirst(cells[i]);
@@ -79,20 +80,21 @@ idem_headers_build(List *headers)
 
 		if (!in_array)
 		{
-			push_json_string(&state, WJB_KEY, header->name);
+			push_json_string(&builder, WJB_KEY, header->name);
 			in_array = more || header->in_array;
 			if (in_array)
-				(void) pushJsonbValue(&state, WJB_BEGIN_ARRAY, NULL);
+				idem_jsonb_push(&builder, WJB_BEGIN_ARRAY, NULL);
 		}
 		if (header->value)
-			push_json_string(&state, in_array ? WJB_ELEM : WJB_VALUE, header->value);
+			push_json_string(&builder, in_array ? WJB_ELEM : WJB_VALUE, header->value);
 		if (in_array && !more)
 		{
-			(void) pushJsonbValue(&state, WJB_END_ARRAY, NULL);
+			idem_jsonb_push(&builder, WJB_END_ARRAY, NULL);
 			in_array = false;
 		}
 	}
-	return JsonbValueToJsonb(pushJsonbValue(&state, WJB_END_OBJECT, NULL));
+	idem_jsonb_push(&builder, WJB_END_OBJECT, NULL);
+	return JsonbValueToJsonb(builder.result);
 }
 
 /* The sorted names that are not stored: the usual ones, and those that Connection lists. */

@@ -254,18 +254,14 @@ idem_table_delete(IdemTable *table, ItemPointer version, bool wait)
 	/* Without triggers there is nothing to honour, and no need to lock the row first. */
 	if (table->relation->trigdesc == NULL)
 	{
-		TM_FailureData failure;
 		TM_Result result;
 
 		CheckCmdReplicaIdentity(table->relation, CMD_DELETE);
-		result = table_tuple_delete(table->relation,
-									version,
-									GetCurrentCommandId(true),
-									GetActiveSnapshot(),
-									InvalidSnapshot,
-									wait,
-									&failure,
-									false);
+		result = idem_tuple_delete(table->relation,
+								   version,
+								   GetCurrentCommandId(true),
+								   GetActiveSnapshot(),
+								   wait);
 		CommandCounterIncrement();
 		return result == TM_Ok;
 	}
