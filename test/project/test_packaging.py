@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import tempfile
 import zipfile
 from pathlib import Path
@@ -61,6 +62,17 @@ def test_the_archive_installs_with_pgxnclient(bare, clone, tmp_path):
     run("pgxnclient", "install", "--pg_config", bare.pg_config, archive, cwd=tmp_path, env=BUILD,
         umask=0o022)
     check_payment_replays(bare)
+
+
+@pytest.mark.skipif("IDEM_MATRIX" in os.environ, reason="the archive's tests run on one version")
+def test_the_archive_tests_its_update_without_git_history(clone, tmp_path):
+    run("make", "-C", clone, "dist")
+    zipfile.ZipFile(clone / f"idempotency-{VERSION}.zip").extractall(tmp_path)
+    output = run(sys.executable, "-m", "pytest", "-n0", "-rsp", "test/schema", "-k",
+                 "frozen_script or keep_each_other_out", cwd=tmp_path / f"idempotency-{VERSION}",
+                 env={**os.environ, "PYTHONPATH": "test", "IDEM_CFLAGS": "-O0"})
+    assert re.search("PASSED .*test_what_was_stored_under_the_frozen_script", output)
+    assert re.search("SKIPPED .* comes from git history", output)
 
 
 def test_a_clone_installs_and_passes_installcheck(bare, clone):

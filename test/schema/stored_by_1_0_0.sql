@@ -34,7 +34,8 @@ INSERT INTO deliveries VALUES
         "webhook-signature": "v1,TvNSaTIYz8qKmFfGvaY60wM8qtZMdiWCxlOI9qdrjhg="}', NULL),
     ('stripe', '{"stripe-signature":
         "t=1700000000,v1=2ce2120e97d0712be79e8209c52c1d2b13e6a106fab799879de143395df62f34"}', NULL);
-GRANT ALL ON ALL TABLES IN SCHEMA public TO app;
+GRANT ALL ON payments, tokens, first_answers, prices, deliveries, abandoned, usage, retry, charges
+    TO app;
 
 SELECT idem_api_version_set('v1', '2020-01-01Z', '2021-01-01Z'),
        idem_api_version_set('v2', '2020-01-01Z', link => 'https://example.com/v3');

@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from catalog import differences, read_catalog
 from harness import Cluster, Installation
-from releases import FROZEN_SCRIPT, RELEASE, UPDATE, check_out_release, installed_version
+from support.catalog import differences, read_catalog
+from support.releases import FROZEN_SCRIPT, RELEASE, UPDATE, check_out_release, installed_version
 from support.sql import value
-from transcripts import CALLS, ROLES, STORE, play
+from support.transcripts import CALLS, ROLES, STORE, play
 
 DEFAULT_PRIVILEGES = "; ".join(f"ALTER DEFAULT PRIVILEGES GRANT ALL ON {kind} TO stranger"
                                for kind in ("TABLES", "FUNCTIONS", "TYPES", "SCHEMAS"))

@@ -6,12 +6,12 @@ import psycopg
 import pytest
 
 from harness import Cluster, Installation, wait_until
-from releases import RELEASE, UPDATE, build_release, install_files, installed_version
 from support.deliveries import deliver
 from support.errors import raises
 from support.purging import add_expired, expired
+from support.releases import RELEASE, UPDATE, build_release, install_files, installed_version
 from support.sql import value
-from transcripts import CALLS, ROLES, STORE, play
+from support.transcripts import CALLS, ROLES, STORE, play
 
 stores = pytest.mark.parametrize("store", ["direct", "sharded"])
 loadings = pytest.mark.parametrize("preloaded", [False, True], ids=["on_demand", "preloaded"])
@@ -114,21 +114,23 @@ def test_the_old_library_while_another_connection_updates(upgrade, preloaded):
     assert has_old_library(upgrade.old)
     make_every_call(upgrade.old, preloaded)
 
+    # Under a released symbol, the old library would answer and ignore the new argument.
+    with raises("42883"):
+        upgrade.old.execute("SELECT idem_downstream_key('s', 'k', '', idem_fingerprint(''))")
+
 
 @stores
 @loadings
-def test_an_update_by_a_connection_that_has_the_old_library(upgrade, preloaded):
+def test_a_connection_that_has_the_old_library_cannot_update(upgrade, preloaded):
     """On a preloaded server that is every connection, until the restart."""
     upgrade.install_files()
     db = upgrade.connect() if preloaded else upgrade.old
     assert has_old_library(db)
 
     # The server looks for each new function in the library that is loaded.
-    try:
+    with pytest.raises(psycopg.errors.UndefinedFunction, match='could not find function "idem_'):
         db.execute(UPDATE)
-    except psycopg.errors.UndefinedFunction as error:
-        assert 'could not find function "idem_' in str(error)
-        assert installed_version(db) == RELEASE
+    assert installed_version(db) == RELEASE
     make_every_call(db, preloaded)
 
 

@@ -11,11 +11,12 @@ from typing import Sequence
 
 import psycopg
 
+from harness import ROOT
 from support.sql import Connection
 
-STORE = Path(__file__).with_name("stored_by_1_0_0.sql")
-CALLS = Path(__file__).with_name("calls_of_1_0_0.sql")
-ROLES = "CREATE ROLE owner; CREATE ROLE app; CREATE ROLE stranger"
+STORE = ROOT / "test/schema/stored_by_1_0_0.sql"
+CALLS = ROOT / "test/schema/calls_of_1_0_0.sql"
+ROLES = "CREATE ROLE owner LOGIN; CREATE ROLE app LOGIN; CREATE ROLE stranger LOGIN"
 
 STEP = re.compile(r"^(?!--|$)(.*?;)\n((?:-->[^\n]*\n)*)", re.DOTALL | re.MULTILINE)
 

@@ -8,7 +8,7 @@ FACTS = """
     SELECT tableoid, oid, 'function',
            jsonb_build_array(pg_get_functiondef(oid), proowner::regrole,
                              pg_temp.sorted(coalesce(proacl, acldefault('f', proowner))))
-    FROM pg_proc WHERE oid >= 16384
+    FROM pg_proc WHERE oid >= 16384 AND prokind <> 'a'
   UNION ALL
     SELECT tableoid, oid, 'schema',
            jsonb_build_array(nspowner::regrole,
@@ -74,6 +74,7 @@ Catalog = dict[tuple[str, str], object]
 def read_catalog(db: Connection) -> Catalog:
     """Facts by object and part.  It does not matter whether an object is the extension's."""
     with db.transaction(force_rollback=True):
+        db.execute("SET LOCAL citus.enable_ddl_propagation = off")  # or a worker refuses
         db.execute(SORTED)
         rows = db.execute(f"""
             WITH facts (class, object, part, fact) AS MATERIALIZED ({FACTS}),
