@@ -142,9 +142,10 @@ CREATE FUNCTION idem_store.revoke_excess() RETURNS void
 DECLARE
     statement text;
 BEGIN
-    -- On the sharded table, the privileges are the grants that idem_grant() has made.
+    -- On the sharded table and its shards, the privileges are what idem_grant() has given.
     PERFORM idem_store.revoke_writes(oid) FROM pg_class
-    WHERE relnamespace = 'idem_store'::regnamespace AND relkind = 'r' AND relname <> 'sharded_keys';
+    WHERE relnamespace = 'idem_store'::regnamespace AND relkind = 'r'
+      AND NOT starts_with(relname, 'sharded_keys');
 
     FOR statement IN
         SELECT format('REVOKE %s FROM %s CASCADE', privilege,

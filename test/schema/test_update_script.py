@@ -107,6 +107,14 @@ def test_what_was_stored_under_the_frozen_script_outlives_the_update(cluster, st
         play(db, CALLS)
 
 
+def test_the_update_leaves_grants_on_a_workers_shards(cluster):
+    """On a Citus worker a shard is a plain table in our schema, which granted roles write."""
+    shard = "idem_store.sharded_keys_102008"
+    with install(cluster, RELEASE, store="sharded") as db:
+        db.execute(f"CREATE TABLE {shard} (); GRANT UPDATE ON {shard} TO app; {UPDATE}")
+        assert value(db, "SELECT has_table_privilege('app', %s, 'UPDATE')", shard)
+
+
 def test_nothing_released_is_dropped_or_changed(cluster):
     columns = """SELECT attrelid, attnum, attname, atttypid FROM pg_attribute
                  WHERE attrelid IN ('idem_result'::regclass, 'idem_cache_result'::regclass)"""
