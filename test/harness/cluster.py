@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import socket
 import tempfile
 import time
@@ -71,7 +72,12 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         if (self.data / "postmaster.pid").exists():
             self.stop("immediate")
+        log = self.log() if self.log_file.exists() else ""
         run("rm", "-rf", self.folder)
+
+        # The server restarts after a worker's assertion fails, so a test might not notice.
+        if traps := re.findall(r"TRAP: .*", log):
+            raise RuntimeError("\n".join(traps))
 
     def environment(self, database: str = "postgres") -> dict[str, str]:
         """An environment in which libpq connects here, whatever the user's own says."""
