@@ -7,6 +7,7 @@ symbolic links with real copies of a few programs is enough to leave the system'
 import contextlib
 import os
 import pwd
+import re
 import shutil
 import signal
 import subprocess
@@ -70,7 +71,7 @@ class Installation:
         self.folder = folder
         self.source = folder / "source"
         self.system_pg_config = pg_config or os.environ.get("PG_CONFIG", "pg_config")
-        self.major = int(self.config("--version").split()[1].split(".")[0])
+        self.major = int(re.findall(r"\d+", self.config("--version"))[0])
         self.bindir = self.private("--bindir")
         self.pkglibdir = self.private("--pkglibdir")
         self.pg_config = self.bindir / "pg_config"
