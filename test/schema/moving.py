@@ -110,7 +110,7 @@ class Traffic:
     def send(self, server: Cluster, database: str, keys: Iterator[Key],
              go_on: Callable[[], bool]) -> None:
         clients = [Client(f"{len(self.history.keys)} {number}", self.history,
-                          lambda: (0, server.dsn(database))) for number in range(8)]
+                          lambda: server.dsn(database)) for number in range(8)]
         serve(clients, keys, go_on)
         for client in clients:
             client.close()

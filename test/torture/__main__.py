@@ -9,6 +9,7 @@ from collections import Counter
 from harness import Installation, workspace
 
 from .checker import check
+from .faults import Servers
 from .workload import torture
 
 
@@ -23,6 +24,8 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--requests", type=int, default=1_000_000, help="at least this many")
     parser.add_argument("--crashes", type=int, default=100)
+    parser.add_argument("--synchronous-replay", choices=("on", "off"), default="on",
+                        help="with it off, failovers lose replays and the run fails")
     options = parser.parse_args()
 
     start = time.monotonic()
@@ -33,12 +36,12 @@ def main() -> int:
     with workspace() as folder:
         installation = Installation(folder).install()
         report(f"seed {options.seed}, {installation.config('--version')}")
-        history, faults = torture(installation, options.seed, options.requests, options.crashes,
-                                  report)
+        servers = Servers(installation, options.seed, options.synchronous_replay == "on")
+        history = torture(servers, options.requests, options.crashes, report)
     verdict = check(history)
 
     show("Outcomes", Counter(answer.outcome for answer in history.answers))
-    show("Faults", faults)
+    show("Faults", servers.faults)
     show("Errors that clients saw", Counter(failure.sqlstate for failure in history.failures))
     show("Checked", verdict.judged)
     if verdict.violations:

@@ -5,11 +5,12 @@ a life has each step once, in order, and lasts until the expiry that its complet
 That expiry is not taken on trust, but checked against the TTL that the client asked for.
 """
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .history import DOOMED, FINAL, Answer, Effect, History, Key
+from .history import DOOMED, FINAL, Answer, Effect, History, Key, checksum
 
 # Times are microseconds that were rounded to doubles.
 ROUNDING = 1e-6
@@ -33,7 +34,7 @@ class Verdict:
 def check_lives(verdict: Verdict, key: Key, effects: list[Effect]) -> None:
     previous = None
     due = key.first_step
-    for effect in sorted(effects, key=lambda effect: effect.done_at):
+    for effect in sorted(effects, key=lambda effect: max(effect.granted_at, effect.done_at)):
         if effect.step == DOOMED:
             verdict.add("effect without a key", effect)
             continue
@@ -52,39 +53,60 @@ def check_lives(verdict: Verdict, key: Key, effects: list[Effect]) -> None:
         verdict.add("key stuck", "its work was left half done", previous)
 
 
-def was_never_replicated(history: History, answer: Answer) -> bool:
-    """Might this answer have come from WAL that a failover discarded?
-
-    A commit whose wait for the standby is cut short is visible on the primary all the same.  A
-    replay writes nothing, so it waits for no standby, and can tell of such a commit.
-    """
-    return (answer not in history.confirmed and answer.primary < len(history.inherited_wal)
-            and answer.wal > history.inherited_wal[answer.primary])
-
-
 def check_replay(verdict: Verdict, history: History, answer: Answer, finals: list[Effect]) -> None:
     first = next((effect for effect in finals if effect.expires_at == answer.expires_at), None)
+    redacted = history.redacted.get(answer.key.name, math.inf) < answer.answered_at
     if answer.asked_at >= answer.expires_at:
         verdict.add("replay after expiry", answer)
-    if first:
-        verdict.judged["replays compared"] += 1
-        if first.response != answer.response:
-            verdict.add("replay differs", first, answer)
-    elif was_never_replicated(history, answer):
-        verdict.judged["replays of a commit that the standby never had"] += 1
-    else:
+    if not first:
         verdict.add("replay without an effect", answer)
+    elif answer.response == first.response:
+        verdict.judged["replays compared"] += 1
+    elif redacted and answer.response == checksum(first.response % 1000):
+        verdict.judged["replays of a redacted response"] += 1
+    else:
+        verdict.add("replay differs", first, answer)
+
+
+def check_withheld(verdict: Verdict, answer: Answer, finals: list[Effect]) -> None:
+    """idem_once() does not say when a claim expires, but the claim was made during the call."""
+    verdict.judged["messages withheld"] += 1
+    if not any(effect.done_at < answer.answered_at
+               and answer.asked_at < effect.granted_at + answer.key.ttl for effect in finals):
+        verdict.add("message dropped", answer)
+
+
+def check_absent(verdict: Verdict, history: History, answer: Answer, finals: list[Effect]) -> None:
+    verdict.judged["look-ups that found nothing"] += 1
+    for effect in finals:
+        receipt = history.acknowledged.get(effect.id)
+        if (receipt and receipt.received_at < answer.asked_at
+                and answer.answered_at < effect.expires_at):
+            verdict.add("key overlooked", effect, answer)
+
+
+def allowed_outcomes(answer: Answer) -> tuple[str, ...]:
+    if answer.key.kind == "once":
+        return "new", "withheld"
+    if answer.key.kind == "webhook":
+        return "new", "in_progress", "duplicate"
+    free = "absent" if answer.lookup else "new"
+    if answer.impostor:
+        return free, "in_progress", "mismatch"
+    if answer.key.kind == "lease" and not answer.lookup:
+        return free, "in_progress", "replay", "resumed"
+    return free, "in_progress", "replay"
 
 
 def check_answer(verdict: Verdict, history: History, answer: Answer, finals: list[Effect]) -> None:
-    allowed = (("new", "in_progress", "duplicate") if answer.key.kind == "webhook" else
-               ("new", "in_progress", "mismatch") if answer.impostor else
-               ("new", "in_progress", "replay", "resumed") if answer.key.kind == "lease" else
-               ("new", "in_progress", "replay"))
-    if answer.outcome not in allowed:
+    if answer.outcome not in allowed_outcomes(answer):
         verdict.add("wrong outcome", answer)
     elif answer.outcome in ("replay", "duplicate"):
         check_replay(verdict, history, answer, finals)
+    elif answer.outcome == "withheld":
+        check_withheld(verdict, answer, finals)
+    elif answer.outcome == "absent":
+        check_absent(verdict, history, answer, finals)
     elif answer.outcome == "new":
         # This catches a second grant even if its client went on to roll back.
         for effect in finals:
@@ -102,14 +124,14 @@ def check(history: History) -> Verdict:
             finals[effect.key].append(effect)
 
     for key in history.keys:
-        check_lives(verdict, key, effects[key.name])
+        for part in key.parts:
+            check_lives(verdict, part, effects[part.name])
     for answer in history.answers:
         check_answer(verdict, history, answer, finals[answer.key.name])
 
     stored = {effect.id for effect in history.effects}
     for lost in history.acknowledged.keys() - stored:
         verdict.add("effect lost", history.acknowledged[lost], lost)
-    verdict.judged["replays confirmed by the standby"] = len(history.confirmed)
     verdict.judged["acknowledged effects"] = len(history.acknowledged)
     verdict.judged["effects committed but not acknowledged"] = len(
         stored - history.acknowledged.keys())

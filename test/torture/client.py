@@ -4,39 +4,47 @@ import hmac
 import itertools
 import random
 import time
-import zlib
-from typing import Callable
+from typing import Callable, Sequence
 
 from psycopg import pq
 
-from .history import DOOMED, FINAL, Answer, Failure, History, Key
+from .history import DOOMED, FINAL, Answer, Failure, History, Key, Receipt, checksum
 from .wire import DISCONNECTED, UNCONFIRMED, Failed, Task, Wire
 
 # No unique constraint: only the extension stands between a retry and a second row.
 SCHEMA = """
-CREATE TABLE effects (key text NOT NULL, id bigint, step integer, granted_at float8,
-                      done_at timestamptz DEFAULT clock_timestamp(), response bigint,
-                      expires_at timestamptz)"""
+CREATE TABLE effects (scope text NOT NULL, key text NOT NULL, id bigint, step integer,
+                      granted_at float8, done_at timestamptz DEFAULT clock_timestamp(),
+                      response bigint, expires_at timestamptz)"""
 
 SECRET = "torture"
 LEASE = 0.05
 PATIENCE = 60
 
-ANSWER = """
-SELECT format('%s|%s|%s|%s|%s|%s|%s|%s %s %s', outcome, date_part('epoch', statement_timestamp()),
-              date_part('epoch', clock_timestamp()), date_part('epoch', expires_at), token,
-              progress, pg_current_wal_insert_lsn() - '0/0', status, headers, body)"""
+TIMES = "date_part('epoch', statement_timestamp()), date_part('epoch', clock_timestamp())"
+
+ANSWER = f"""
+SELECT format('%s|%s|%s|%s|%s|%s|%s|%s %s', outcome, {TIMES}, date_part('epoch', expires_at), token,
+              progress, status, headers, body)"""
 
 STATEMENTS = f"""
-PREPARE reserve(text, text, interval, interval, interval) AS {ANSWER}
-    FROM idem_reserve('shop', $1, $2, 'POST /payments', $3, $4, $5);
-PREPARE receive(jsonb, text, interval) AS {ANSWER}
-    FROM idem_webhook_receive('shop', 'github', $1, $2, '{{{SECRET}}}', ttl => $3);
-PREPARE step(bigint, float8, integer) AS
-    INSERT INTO effects (key, id, granted_at, step) VALUES (idem_current_key(), $1, $2, $3);
-PREPARE finish(text, bigint, float8, bigint, bigint, jsonb, text, bigint) AS
-    INSERT INTO effects (key, id, granted_at, step, response, done_at, expires_at)
-    VALUES ($1, $2, $3, {FINAL}, $4, clock_timestamp(), idem_complete('shop', $1, $5, $7, $6, $8))
+PREPARE reserve(text, text, text, interval, interval, interval) AS {ANSWER}
+    FROM idem_reserve($1, $2, $3, 'POST /payments', $4, $5, $6);
+PREPARE look_up(text, text, text) AS {ANSWER}
+    FROM idem_lookup($1, $2, idem_fingerprint($3, 'POST /payments'));
+PREPARE receive(text, jsonb, text, interval) AS {ANSWER}
+    FROM idem_webhook_receive($1, 'github', $2, $3, '{{{SECRET}}}', ttl => $4);
+PREPARE claim(text, text[], interval) AS
+    SELECT format('%s|%s|%s', {TIMES}, string_agg(id, ' ')) FROM idem_once($1, $2, $3) AS id;
+PREPARE step(text, bigint, float8, integer) AS
+    INSERT INTO effects (scope, key, id, granted_at, step)
+    VALUES ($1, idem_current_key(), $2, $3, $4);
+PREPARE finish(text, text, bigint, float8, bigint, bigint, jsonb, text, bigint) AS
+    INSERT INTO effects (scope, key, id, granted_at, step, response, done_at, expires_at)
+    VALUES ($1, $2, $3, $4, {FINAL}, $5, clock_timestamp(), idem_complete($1, $2, $6, $8, $7, $9));
+PREPARE handle(text, text, bigint, float8, float8, interval) AS
+    INSERT INTO effects (scope, key, id, granted_at, step, done_at, expires_at)
+    VALUES ($1, $2, $3, $4, {FINAL}, to_timestamp($5), to_timestamp($5) + $6)
 """
 
 ISOLATION = ("READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
@@ -48,12 +56,10 @@ numbers = itertools.count(1)
 
 
 class Client:
-    def __init__(self, seed: str, history: History,
-                 find_primary: Callable[[], tuple[int, str]]) -> None:
+    def __init__(self, seed: str, history: History, find_server: Callable[[], str]) -> None:
         self.random = random.Random(seed)
         self.history = history
-        self.find_primary = find_primary
-        self.primary = 0
+        self.find_server = find_server
         self.wire: Wire | None = None
         self.excused: set[str] = set()  # errors that the current attempt has asked for
 
@@ -62,11 +68,12 @@ class Client:
 
     def request(self, key: Key) -> Task[None]:
         deadline = time.monotonic() + PATIENCE
+        attempt = self.consume if key.kind == "once" else self.attempt
         pause = 0.002
         while time.monotonic() < deadline:
             self.excused = set()
             try:
-                if (yield from self.attempt(key)):
+                if (yield from attempt(key)):
                     return
             except Failed as error:
                 self.note(key, error)
@@ -97,8 +104,7 @@ class Client:
         shows up whatever a caller that was not granted the key might still hold.
         """
         if not self.wire:
-            self.primary, dsn = self.find_primary()
-            wire = Wire(dsn)
+            wire = Wire(self.find_server())
             try:
                 yield from wire.send(STATEMENTS)
             except Failed as error:
@@ -112,60 +118,66 @@ class Client:
             self.excused.add("40001")
         return f"{'ROLLBACK;' * self.wire.in_transaction()} BEGIN ISOLATION LEVEL {level};"
 
-    def commit(self, key: Key, work: str = "", effect: int | None = None) -> Task[None]:
+    def commit(self, key: Key, work: str = "", effects: Sequence[int] = ()) -> Task[None]:
         if self.chance(0.1):
             name = f"commit {next(numbers)}"
             yield from self.send(f"{work} PREPARE TRANSACTION '{name}'")
             yield from self.resolve(f"COMMIT PREPARED '{name}'")
         else:
             yield from self.send(f"{work} COMMIT")
-        if effect:
-            self.history.acknowledged[effect] = key.name
+        self.history.acknowledged.update(dict.fromkeys(effects, Receipt(key.name, time.time())))
 
     def resolve(self, statement: str) -> Task[bytes]:
         # The transaction manager, which finishes what clients leave, may get there first.
         self.excused |= {"42704", "55000"}
         return self.send(statement)
 
-    def reservation(self, key: Key, impostor: bool) -> str:
+    def question(self, key: Key, impostor: bool, lookup: bool) -> str:
         if key.kind == "webhook":
             body = f'{{"delivery": {next(numbers)}}}'
             signature = hmac.digest(SECRET.encode(), body.encode(), "sha256").hex()
-            return (f"""EXECUTE receive('{{"X-GitHub-Delivery": "{key.name}", """
+            return (f"""EXECUTE receive('{key.scope}', '{{"X-GitHub-Delivery": "{key.name}", """
                     f""""X-Hub-Signature-256": "sha256={signature}"}}', '{body}', '{key.ttl}')""")
         body = '{"amount": 1}' if impostor else self.random.choice(
             ('{"amount": 4200, "to": "bob"}', '{"to":"bob","amount":4200.0}'))
+        if lookup:
+            return f"EXECUTE look_up('{key.scope}', '{key.name}', '{body}')"
         wait = "'20 ms'" if self.chance(0.2) else "NULL"
         lease = f"'{LEASE}'" if key.kind == "lease" else "NULL"
-        return f"EXECUTE reserve('{key.name}', '{body}', '{key.ttl}', {wait}, {lease})"
+        return (f"EXECUTE reserve('{key.scope}', '{key.name}', '{body}', '{key.ttl}', {wait}, "
+                f"{lease})")
 
     def completion(self, key: Key, effect: int, granted_at: float, token: str = "NULL") -> str:
         """An effect and its key's completion, with a response that no other has."""
         status = self.random.choice((200, 201, 402))
         headers = f'{{"location": "/payments/{effect}"}}'
         body = self.random.randbytes(3000 if self.chance(0.01) else 8).hex()
-        response = zlib.crc32(f"{status} {headers} {body}".encode())
-        return (f"EXECUTE finish('{key.name}', {effect}, {granted_at}, {response}, {status}, "
-                f"'{headers}', '{body}', {token});")
+        response = checksum(status, f"{headers} {body}")
+        return (f"EXECUTE finish('{key.scope}', '{key.name}', {effect}, {granted_at}, {response}, "
+                f"{status}, '{headers}', '{body}', {token});")
 
     def attempt(self, key: Key) -> Task[bool]:
         """Send the request once, and say whether it has had its response."""
         impostor = key.kind != "webhook" and self.chance(0.02)
+        lookup = key.kind != "webhook" and self.chance(0.05)
         savepoint = "SAVEPOINT request;" * self.chance(0.2)
         begin = yield from self.begin(key)
-        reply = yield from self.send(begin + savepoint + self.reservation(key, impostor))
-        outcome, asked, answered, expires, token, progress, wal, response = (
+        reply = yield from self.send(begin + savepoint + self.question(key, impostor, lookup))
+        outcome, asked, answered, expires, token, progress, status, content = (
             reply.decode().split("|", 7))
-        answer = Answer(key, outcome, float(asked), float(answered), zlib.crc32(response.encode()),
-                        float(expires or 0), impostor, self.primary, int(wal))
-        self.history.answers.append(answer)
+        answer = Answer(key, outcome, float(asked), float(answered),
+                        checksum(int(status or 0), content), float(expires or 0), impostor, lookup)
 
         if outcome in ("replay", "duplicate"):
-            if self.chance(0.1):
-                # A transaction that writes WAL waits until the standby has all that went before.
-                yield from self.send("SELECT pg_logical_emit_message(true, '', ''); COMMIT")
-                self.history.confirmed.add(answer)
+            # With idempotency.synchronous_replay, this commit waits for the standby.
+            undo = "ROLLBACK TO request;" if savepoint and self.chance(0.5) else ""
+            yield from self.commit(key, undo)
+            self.history.answers.append(answer)
+            if self.chance(0.02):
+                self.history.redacted.setdefault(key.name, time.time())
+                yield from self.send(f"SELECT idem_redact('{key.scope}', '{key.name}')")
             return True
+        self.history.answers.append(answer)
         if outcome not in ("new", "resumed"):
             return False
         if impostor or self.chance(0.02):
@@ -182,6 +194,31 @@ class Client:
         yield from self.work(key, answer.answered_at)
         return True
 
+    def consume(self, key: Key) -> Task[bool]:
+        """Be handed some messages of a batch, in any order and maybe twice, and handle the new."""
+        messages = self.random.choices(key.parts, k=self.random.randint(1, 3))
+        ids = ",".join(message.name for message in messages)
+        begin = yield from self.begin(key)
+        claim = f"EXECUTE claim('{key.scope}', '{{{ids}}}', '{key.ttl}');"
+        if self.chance(0.1):
+            claim = f"SAVEPOINT undone; {claim} ROLLBACK TO undone; {claim}"
+        asked, answered, fresh = (yield from self.send(begin + claim)).decode().split("|")
+
+        def answer(message: Key, outcome: str) -> Answer:
+            return Answer(message, outcome, float(asked), float(answered))
+
+        handled = {next(numbers): key._replace(name=name) for name in fresh.split()}
+        self.history.answers += (answer(message, "new") for message in handled.values())
+        work = "".join(f"EXECUTE handle('{key.scope}', '{message.name}', {effect}, {answered}, "
+                       f"{asked}, '{key.ttl}');" for effect, message in handled.items())
+        if self.chance(0.05):
+            yield from self.send(f"{work} ROLLBACK")
+            return False
+        yield from self.commit(key, work, list(handled))
+        self.history.answers += (answer(message, "withheld")
+                                 for message in set(messages) - set(handled.values()))
+        return True
+
     def work(self, key: Key, granted_at: float) -> Task[None]:
         if self.chance(0.1):
             # This response is undone, so it must never be replayed.
@@ -195,15 +232,15 @@ class Client:
             # Let rivals meet the uncommitted row.
             yield from self.send(work)
             work = ""
-        yield from self.commit(key, work, effect)
+        yield from self.commit(key, work, [effect])
 
     def botch(self, key: Key, granted_at: float) -> Task[None]:
         """End a reservation in one of the ways that must leave no effect and a free key."""
         number = next(numbers)
-        doomed = f"EXECUTE step({number}, {granted_at}, {DOOMED});"
+        doomed = f"EXECUTE step('{key.scope}', {number}, {granted_at}, {DOOMED});"
         way = self.random.randrange(4)
         if way == 0:
-            yield from self.commit(key, f"SELECT idem_release('shop', '{key.name}');")
+            yield from self.commit(key, f"SELECT idem_release('{key.scope}', '{key.name}');")
         elif way == 1:
             self.excused.add("ID001")
             yield from self.commit(key, doomed)
@@ -233,11 +270,11 @@ class Client:
             self.excused.add("ID004")
             if step == key.first_step and self.chance(0.03):
                 yield from self.commit(
-                    key, f"{begin} SELECT idem_release('shop', '{key.name}', {token});")
+                    key, f"{begin} SELECT idem_release('{key.scope}', '{key.name}', {token});")
                 return False
             effect = next(numbers)
             work = self.completion(key, effect, granted_at, token) if step == FINAL else (
-                f"SELECT idem_checkpoint('shop', '{key.name}', {token}, '{step}');"
-                f"EXECUTE step({effect}, {granted_at}, {step});")
-            yield from self.commit(key, begin + work, effect)
+                f"SELECT idem_checkpoint('{key.scope}', '{key.name}', {token}, '{step}');"
+                f"EXECUTE step('{key.scope}', {effect}, {granted_at}, {step});")
+            yield from self.commit(key, begin + work, [effect])
         return True

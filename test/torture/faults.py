@@ -15,7 +15,7 @@ from harness import Cluster, Installation, wait_until
 from .client import SCHEMA
 from .history import History
 
-SETTINGS = {
+SETTINGS: dict[str, object] = {
     "shared_preload_libraries": "idempotency",
     "idempotency.purge_interval": "100ms",
     "idempotency.purge_batch_size": 200,
@@ -27,9 +27,6 @@ SETTINGS = {
     "log_min_error_statement": "panic",
 }
 
-# In turn, so that even a short run has one of each.
-CRASHES = ("immediate stop", "failover", "SIGKILL", "immediate stop", "SIGKILL")
-
 CLIENTS = "FROM pg_stat_activity WHERE application_name = 'client'"
 
 COMPLAINT = re.compile(r"PANIC:|TRAP:|terminated by signal (?!9)|"
@@ -37,16 +34,24 @@ COMPLAINT = re.compile(r"PANIC:|TRAP:|terminated by signal (?!9)|"
 
 
 class Servers:
-    def __init__(self, installation: Installation, seed: int, history: History) -> None:
+    # In turn, so that even a short run has one of each.
+    CRASHES: tuple[str, ...] = (
+        "immediate stop", "failover", "SIGKILL", "immediate stop", "SIGKILL")
+
+    def __init__(self, installation: Installation, seed: int,
+                 synchronous_replay: bool = True) -> None:
         self.installation = installation
+        self.seed = seed
+        self.synchronous_replay = synchronous_replay
         self.random = random.Random(f"{seed} faults")
-        self.history = history
+        self.history = History()
         self.faults: Counter[str] = Counter()
         self.crashes = 0
         self.running = contextlib.ExitStack()
 
     def __enter__(self) -> "Servers":
-        self.primary = self.running.enter_context(Cluster(self.installation, SETTINGS))
+        settings = {**SETTINGS, "idempotency.synchronous_replay": self.synchronous_replay}
+        self.primary = self.running.enter_context(Cluster(self.installation, settings))
         self.primary.value(f"CREATE EXTENSION idempotency; {SCHEMA}")
         self.primary.stop()
         self.primary.configure({"synchronous_standby_names": "*"})
@@ -66,8 +71,7 @@ class Servers:
         self.standby = self.running.enter_context(Cluster(self.installation, primary=self.primary))
 
     def publish(self) -> None:
-        self.address = (len(self.history.inherited_wal),
-                        f"{self.primary.dsn()} application_name=client")
+        self.address = f"{self.primary.dsn()} application_name=client"
 
     def read_log(self, server: Cluster) -> None:
         self.history.complaints += filter(COMPLAINT.search, server.log().splitlines())
@@ -104,7 +108,7 @@ class Servers:
                 f"SELECT pg_{fault}_backend({self.random.choice(victims)})")[0]
 
     def crash(self) -> None:
-        fault = CRASHES[self.crashes % len(CRASHES)]
+        fault = self.CRASHES[self.crashes % len(self.CRASHES)]
         if fault == "failover":
             self.fail_over()
         elif fault == "SIGKILL":
@@ -131,15 +135,15 @@ class Servers:
     def fail_over(self) -> None:
         """Promote first, so that the old primary is left with commits that the new one lacks."""
         self.standby.promote()
-        for _ in range(5):
-            self.column(f"SELECT pg_cancel_backend(pid) {CLIENTS} AND wait_event = 'SyncRep'")
+        cancelled = 0
+        while cancelled < 30:
+            cancelled += len(self.column(
+                f"SELECT pg_cancel_backend(pid) {CLIENTS} AND wait_event = 'SyncRep'")) or 1
             time.sleep(0.01)
         self.primary.stop("immediate")
         self.read_log(self.primary)
         self.primary.__exit__()
 
         self.primary = self.standby
-        self.history.inherited_wal.append(
-            int(self.primary.value("SELECT pg_last_wal_replay_lsn() - '0/0'")))
         self.add_standby()
         self.publish()

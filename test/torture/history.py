@@ -1,5 +1,6 @@
 """What a run leaves for the checker.  Times are the server's wall clock, in seconds."""
 
+import zlib
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,26 +12,38 @@ DOOMED = -1
 
 class Key(NamedTuple):
     name: str
-    kind: str  # plain, lease or webhook
+    kind: str  # plain, lease, webhook or once
     ttl: float
+    scope: str = "shop"
 
     @property
     def first_step(self) -> int:
         return 2 if self.kind == "lease" else FINAL
 
+    @property
+    def parts(self) -> list["Key"]:
+        """The keys that are stored for this one: for idem_once(), a batch of message ids."""
+        if self.kind != "once":
+            return [self]
+        return [self._replace(name=f"{self.name}.{number}") for number in range(3)]
+
+
+def checksum(status: int, content: str = " ") -> int:
+    """One number for a response, which ends in its status.  The content is "headers body"."""
+    return zlib.crc32(content.encode()) * 1000 + status
+
 
 class Answer(NamedTuple):
-    """What one request was told."""
+    """What one request was told.  A replay is told only once its transaction has committed."""
 
     key: Key
-    outcome: str
+    outcome: str  # for idem_once(), new or withheld
     asked_at: float  # before the extension looked at the key
     answered_at: float  # and after
-    response: int = 0  # a checksum of status, headers and body
+    response: int = 0  # its checksum
     expires_at: float = 0
     impostor: bool = False  # it sent another body than the key's own
-    primary: int = 0  # the number of failovers before it
-    wal: int = 0  # the end of that primary's WAL
+    lookup: bool = False  # it came from idem_lookup()
 
 
 class Effect(NamedTuple):
@@ -40,9 +53,16 @@ class Effect(NamedTuple):
     id: int
     step: int
     granted_at: float  # when its request was told to do the work
-    done_at: float  # just before the checkpoint or completion
+    done_at: float  # just before the checkpoint, completion or claim
     response: int = 0
-    expires_at: float = 0  # as idem_complete() returned it
+    expires_at: float = 0  # as idem_complete() returned it; for a message, the earliest it can be
+
+
+class Receipt(NamedTuple):
+    """A client's note that the commit of an effect was acknowledged."""
+
+    key: str
+    received_at: float
 
 
 class Failure(NamedTuple):
@@ -59,12 +79,10 @@ class History:
     keys: list[Key] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
-    # The key of each effect whose commit both servers are known to have.
-    acknowledged: dict[int, str] = field(default_factory=dict)
-    # Replays whose clients then waited for the standby.
-    confirmed: set[Answer] = field(default_factory=set)
-    # How much of each former primary's WAL its successor had.
-    inherited_wal: list[int] = field(default_factory=list)
+    # By effect.  Where there is a standby, it is known to have these too.
+    acknowledged: dict[int, Receipt] = field(default_factory=dict)
+    # When a client first set out to redact each key.
+    redacted: dict[str, float] = field(default_factory=dict)
     # Keys that a client gave up on, and whatever was still held at the end.
     stuck: list[str] = field(default_factory=list)
     # From the last primary, at the end.

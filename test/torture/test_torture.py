@@ -1,25 +1,39 @@
 """A short torture passes, and builds that are broken on purpose do not."""
 
 import os
-from collections import Counter
 
 import pytest
 
 from harness import Installation, workspace
 from torture.checker import check
+from torture.faults import Servers
 from torture.workload import torture
 
 
+def violations(history):
+    return {violation.kind for violation in check(history).violations}
+
+
 def test_short_run_has_no_violation(installation):
-    history, faults = torture(installation, seed=1, requests=15000, crashes=3)
+    servers = Servers(installation, seed=1)
+    history = torture(servers, requests=15000, crashes=3)
     verdict = check(history)
     assert verdict.violations == []
 
-    assert set(+faults) == {"cancel", "terminate", "immediate stop", "SIGKILL", "failover"}
+    assert set(+servers.faults) == {"cancel", "terminate", "immediate stop", "SIGKILL", "failover"}
     assert {answer.outcome for answer in history.answers} == {
-        "new", "replay", "duplicate", "mismatch", "in_progress", "resumed"}
+        "new", "replay", "duplicate", "mismatch", "in_progress", "resumed", "withheld", "absent"}
     for rule in ("acknowledged effects", "replays compared", "lives after an expiry"):
         assert verdict.judged[rule] > 500, rule
+    assert verdict.judged["replays of a redacted response"] > 0
+
+
+def test_failovers_lose_replays_that_do_not_wait_for_the_standby(installation):
+    servers = Servers(installation, seed=1, synchronous_replay=False)
+    servers.CRASHES = ("failover",)
+    found = violations(torture(servers, requests=1500, crashes=2))
+    assert "replay without an effect" in found
+    assert found <= {"replay without an effect", "message dropped"}
 
 
 @pytest.mark.skipif("IDEM_MATRIX" in os.environ, reason="broken builds are tried by make test only")
@@ -31,16 +45,18 @@ def test_short_run_has_no_violation(installation):
                  id="the purge is a second early"),
     pytest.param("keys/reserve.c", "= row->response.status;", "= Min(row->response.status, 201);",
                  "replay differs", id="a refusal is replayed as a success"),
+    pytest.param("keys/reserve.c", "if (claimed || key_is_alive(&probe))",
+                 "if (claimed || key_is_alive(&probe) || key_is_held(&probe))", "message dropped",
+                 id="idem_once does not wait for a rival"),
 ])
 def test_broken_build_is_caught(monkeypatch, file, right, wrong, violation):
-    # More leases than usual, so that a short run has plenty of takeovers.
-    monkeypatch.setattr("torture.workload.KINDS", ("plain", "lease"))
+    # More leases and messages than usual, so that a short run has plenty of takeovers and rivals.
+    monkeypatch.setattr("torture.workload.KINDS", ("plain", "lease", "lease", "once"))
     with workspace() as folder:
         broken = Installation(folder)
         path = broken.copy_source() / "src" / file
         code = path.read_text()
         assert code.count(right) == 1, "the code has changed: break it in another way"
         path.write_text(code.replace(right, wrong))
-        history, _ = torture(broken.install(), seed=1, requests=15000, crashes=0)
-    found = Counter(violation.kind for violation in check(history).violations)
-    assert violation in found
+        history = torture(Servers(broken.install(), seed=1), requests=15000, crashes=0)
+    assert violation in violations(history)

@@ -4,12 +4,11 @@ import concurrent.futures
 import random
 import threading
 import time
-from collections import Counter
 from typing import Any, Callable, Iterator
 
 import psycopg
 
-from harness import Installation, wait_until
+from harness import wait_until
 
 from .client import Client
 from .faults import Servers
@@ -17,7 +16,8 @@ from .history import Effect, History, Key
 from .wire import Task, run_all
 
 CLIENTS = 16
-KINDS = ("plain",) * 7 + ("webhook",) * 2 + ("lease",)
+SCOPES = 32
+KINDS = ("plain",) * 6 + ("webhook",) * 2 + ("lease", "once")
 
 # Most keys expire while clients still send them.  A few outlive the run, and all its crashes.
 LONG_TTL = 86400.0
@@ -30,7 +30,8 @@ def choose_keys(seed: int, keys: list[Key]) -> Iterator[Key]:
     while True:
         reach = choices.choice((0, 0, 0, 3, 3, 30, 300, 3000, len(keys)))
         if reach == 0 or not keys:
-            keys.append(Key(f"k{len(keys)}", choices.choice(KINDS), choices.choice(TTLS)))
+            keys.append(Key(f"k{len(keys)}", choices.choice(KINDS), choices.choice(TTLS),
+                            f"shop{len(keys) % SCOPES}"))
             yield keys[-1]
         else:
             yield keys[-1 - choices.randrange(min(reach, len(keys)))]
@@ -72,8 +73,8 @@ def settle(servers: Servers, clients: list[Client], history: History) -> None:
     """Retry the keys that must still be there, and note whatever stays held or unpurged."""
     unfinished = "SELECT key FROM idem_store.keys WHERE expires_at IS NULL"
     servers.finish_prepared("0")
-    # A failover can undo the completion of a lease after its last client has had a replay.
-    leased = set(servers.column(unfinished))
+    # A failover that loses a replay of a lease leaves that lease with no client to finish it.
+    leased = set() if servers.synchronous_replay else set(servers.column(unfinished))
     keys = (key for key in history.keys if key.ttl == LONG_TTL or key.name in leased)
     serve(clients, keys)
 
@@ -92,18 +93,18 @@ def read_effects(db: psycopg.Connection[Any]) -> list[Effect]:
                date_part('epoch', expires_at) FROM effects""")]
 
 
-def torture(installation: Installation, seed: int, requests: int, crashes: int,
-            report: Callable[[str], None] = lambda _: None) -> tuple[History, Counter[str]]:
-    """Return the history, and how many faults of each kind there were."""
-    history = History()
+def torture(servers: Servers, requests: int, crashes: int,
+            report: Callable[[str], None] = lambda _: None) -> History:
+    """Start the servers, run the clients and the faults against them, and stop them."""
+    history = servers.history
     enough, done = threading.Event(), threading.Event()
-    with Servers(installation, seed, history) as servers:
-        clients = [Client(f"{seed} {number}", history, lambda: servers.address)
+    with servers:
+        clients = [Client(f"{servers.seed} {number}", history, lambda: servers.address)
                    for number in range(CLIENTS)]
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
             faults = thread.submit(inflict, servers, requests, crashes, enough, done, report)
             try:
-                serve(clients, choose_keys(seed, history.keys),
+                serve(clients, choose_keys(servers.seed, history.keys),
                       lambda: not enough.is_set() and not history.stuck)
             finally:
                 done.set()
@@ -113,4 +114,4 @@ def torture(installation: Installation, seed: int, requests: int, crashes: int,
         for client in clients:
             client.close()
         history.effects = read_effects(servers.admin)
-    return history, servers.faults
+    return history
