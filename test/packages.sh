@@ -86,6 +86,8 @@ install_packages() {
 		need_module python3-gunicorn gunicorn
 		;;&
 	test)
+		need_program prometheus-postgres-exporter
+		need_program prometheus promtool
 		# Debian's pg_repack fits only Debian's server.  On any other its test is skipped.
 		local bindir=/usr/lib/postgresql/$major/bin
 		if $debian && [ "$("$PG_CONFIG" --bindir 2>/dev/null || echo "$bindir")" = "$bindir" ]; then
