@@ -213,34 +213,59 @@ idem_api_usage(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
-/* A row that a request counts in under the scan has a new version, so the scan is repeated. */
+/*
+ * Delete the part that a scan has found, and say whether it was still there.
+ *
+ * A request may have counted in it since the scan's snapshot, so we look up its
+ * latest version.  Starting the whole scan again would not do: a busy client
+ * would change the row each time before the scan got to it.
+ */
+static bool
+delete_part(IdemTable *table, IdemScan *found)
+{
+	ScanKeyData keys[4];
+	bool exists;
+	bool deleted;
+
+	ScanKeyInit(&keys[0],
+				1,
+				BTEqualStrategyNumber,
+				F_TEXTEQ,
+				idem_scan_field(found, VERSION).value);
+	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_TEXTEQ, idem_scan_field(found, CLIENT).value);
+	ScanKeyInit(&keys[2],
+				3,
+				BTEqualStrategyNumber,
+				F_TIMESTAMPTZ_EQ,
+				idem_scan_field(found, DAY).value);
+	ScanKeyInit(&keys[3], 4, BTEqualStrategyNumber, F_INT8EQ, idem_scan_field(found, PART).value);
+	do
+	{
+		IdemScan scan;
+
+		idem_scan_begin(&scan, table, BY_VERSION, keys, lengthof(keys), IDEM_SCAN_LATEST);
+		exists = idem_scan_next(&scan);
+		deleted = exists && idem_table_delete(table, &scan.slot->tts_tid, true);
+		idem_scan_end(&scan);
+	} while (exists && !deleted);
+	return deleted;
+}
+
 Datum
 idem_api_forget(PG_FUNCTION_ARGS)
 {
 	IdemField client = client_field(idem_arg_text(fcinfo, 0, "client"));
 	IdemTable table;
+	IdemScan scan;
 	int64 deleted = 0;
-	bool missed;
 
 	idem_require_owner("idem_api_forget()", IDEM_WRITE);
 	idem_table_open(&table, &usage, RowExclusiveLock);
-	do
-	{
-		IdemScan scan;
-
-		missed = false;
-		idem_scan_begin(&scan, &table, BY_VERSION, NULL, 0, IDEM_SCAN_LATEST);
-		while (idem_scan_next(&scan))
-		{
-			if (!column_equals(&scan, CLIENT, client))
-				continue;
-			if (idem_table_delete(&table, &scan.slot->tts_tid, true))
-				deleted++;
-			else
-				missed = true;
-		}
-		idem_scan_end(&scan);
-	} while (missed);
+	idem_scan_begin(&scan, &table, BY_VERSION, NULL, 0, IDEM_SCAN_LATEST);
+	while (idem_scan_next(&scan))
+		if (column_equals(&scan, CLIENT, client))
+			deleted += delete_part(&table, &scan);
+	idem_scan_end(&scan);
 	idem_table_close(&table);
 	return idem_return(fcinfo, idem_field(INT8OID, Int64GetDatum(deleted)));
 }

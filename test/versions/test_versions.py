@@ -2,8 +2,8 @@
 
 import pytest
 
-from support.sql import row, value
-from support.threads import together
+from support.sql import row, value, wait_until_waiting
+from support.threads import in_background, together
 
 
 @pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
@@ -23,6 +23,24 @@ def test_concurrent_counts_add_up_and_never_wait(connect, db, level):
 
     assert value(db, "SELECT sum(requests) FROM idem_api_usage()") == 2 + 16 * 90
     assert value(db, "SELECT count(*) FROM idem_store.api_usage") < 100
+
+
+def test_forgetting_a_busy_client_reads_the_table_once(connect, db):
+    """If it started again after each change, it would not end while the client kept calling."""
+    db.execute("""
+        SELECT idem_api_version_set('v1');
+        SELECT idem_api_use('v1', n::text) FROM generate_series(1, 1000) n;
+        SELECT idem_api_use('v1', 'busy')""")
+    owner = connect()
+    with owner.transaction():
+        with db.transaction():
+            db.execute("SELECT idem_api_use('v1', 'busy')")
+            forgetting = in_background(value, owner, "SELECT idem_api_forget('busy')")
+            wait_until_waiting(connect(), owner.info.backend_pid)
+        assert forgetting.result() == 1
+        assert 1000 < value(owner, "SELECT pg_stat_get_xact_tuples_returned("
+                                   "'idem_store.api_usage_pkey'::regclass)") < 1100
+    assert value(db, "SELECT sum(requests) FROM idem_api_usage()") == 1000
 
 
 def test_an_old_snapshot_does_not_slow_counting_without_end(connect, db):
