@@ -1,7 +1,6 @@
 """Keys sharded with the business rows, on a coordinator and two workers."""
 
 import collections
-import contextlib
 import hashlib
 import hmac
 import itertools
@@ -13,62 +12,14 @@ import psycopg
 import pytest
 
 from harness import wait_until
-from harness.citus import citus_nodes, create_citus_database, has_citus
 from support.errors import raises
 from support.sql import row, value, wait_until_waiting
 from support.threads import in_background, together
 
+from sharding import create_payments, pay
+
 TENANTS = {"bigint": "42", "integer": "42", "text": "acme", 'text COLLATE "C"': "acme",
            "uuid": "6f1c0de5-8a41-4b7e-9d7a-3c2f5e9b1a04"}
-
-
-@pytest.fixture(scope="module")
-def nodes(installation):
-    if not has_citus(installation):
-        pytest.skip("Citus is not installed for this server")
-    with citus_nodes(installation, {"idempotency.purge_interval": 0}) as servers:
-        yield servers
-
-
-@pytest.fixture
-def database(nodes):
-    name = create_citus_database(nodes)
-    yield name
-    for node in nodes:
-        node.value(f"DROP DATABASE {name} WITH (FORCE)")
-
-
-@pytest.fixture
-def dbs(nodes, database):
-    """A connection to each node, coordinator first."""
-    with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(contextlib.closing(node.connect(database))) for node in nodes]
-
-
-def create_payments(db, tenant_type="bigint"):
-    db.execute(f"""CREATE TABLE payments (tenant {tenant_type} NOT NULL,
-                                          key text NOT NULL DEFAULT idem_current_key())""")
-    db.execute("SELECT create_distributed_table('payments', 'tenant')")
-
-
-@pytest.fixture
-def sharded(dbs):
-    create_payments(dbs[0])
-    assert value(dbs[0], "SELECT idem_distribute('payments')")
-    return dbs
-
-
-def work(db, scope, key, ttl=None):
-    result = row(db, "SELECT * FROM idem_reserve(%s, %s, '', ttl => %s)", scope, key, ttl)
-    if result.status is None:
-        db.execute("INSERT INTO payments (tenant) VALUES (%s)", (scope.split("/")[0],))
-        db.execute("SELECT idem_complete(%s, %s, 201, %s)", (scope, key, f"paid {key}"))
-    return result.outcome
-
-
-def pay(db, scope, key, ttl=None):
-    with db.transaction():
-        return work(db, scope, key, ttl)
 
 
 @pytest.mark.parametrize("tenant_type", TENANTS)
