@@ -15,6 +15,7 @@
 #include "commands/extension.h"
 #include "pgstat.h"
 #include "postmaster/interrupt.h"
+#include "storage/ipc.h"
 #include "tcop/tcopprot.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -140,6 +141,17 @@ override_worker_settings(void)
 	idem_disable_transaction_timeout();
 }
 
+/*
+ * The server releases a session's locks at exit, but not if aborting its
+ * transaction fails.  That happens when Citus is interrupted while it connects
+ * to a shard, and the lock that is left would turn away every later worker.
+ */
+static void
+release_worker_lock(int code, Datum unused)
+{
+	LockReleaseSession(USER_LOCKMETHOD);
+}
+
 /* Connect, and say whether the extension is there and no other worker is purging it. */
 static bool
 enter_database(Oid database)
@@ -148,6 +160,7 @@ enter_database(Oid database)
 	bool claimed;
 
 	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
+	before_shmem_exit(release_worker_lock, 0);
 
 	lock = idem_lock_tag(WORKER_LOCK_CLASS, 0);
 	StartTransactionCommand();

@@ -5,6 +5,8 @@ import hashlib
 import hmac
 import itertools
 import json
+import os
+import signal
 import threading
 import time
 
@@ -190,6 +192,24 @@ def test_the_worker_purges_the_shards(nodes, sharded):
     try:
         wait_until(lambda: value(sharded[0], "SELECT count(*) FROM idem_store.sharded_keys") == 1)
     finally:
+        nodes[1].reload({"idempotency.purge_interval": 0})
+
+
+def test_a_purge_that_is_terminated_while_connecting_leaves_no_lock(nodes, sharded):
+    """A server that is paused accepts no connection, which keeps the purge waiting for one."""
+    purges = "FROM pg_stat_activity WHERE backend_type = 'idempotency purge'"
+    paused = int((nodes[2].data / "postmaster.pid").read_text().split()[0])
+    os.kill(paused, signal.SIGSTOP)
+    try:
+        nodes[1].reload({"idempotency.purge_interval": "100ms"})
+        wait_until(lambda: value(sharded[1], f"""
+            SELECT count(*) {purges} AND wait_event = 'ClientRead'
+               AND xact_start < now() - interval '0.5 s'"""))
+        nodes[1].reload({"idempotency.purge_interval": 0})
+        sharded[1].execute(f"SELECT pg_terminate_backend(pid, 30000) {purges}")
+        assert value(sharded[1], "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == 0
+    finally:
+        os.kill(paused, signal.SIGCONT)
         nodes[1].reload({"idempotency.purge_interval": 0})
 
 
