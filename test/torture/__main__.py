@@ -1,4 +1,4 @@
-"""make torture ARGS='--seed 7 --requests 100000 --crashes 10'"""
+"""make torture ARGS='[citus] --seed 7 --requests 100000 --crashes 10'"""
 
 import argparse
 import random
@@ -10,7 +10,11 @@ from harness import Installation, workspace
 
 from .checker import check
 from .faults import Servers
+from .replicated import Replicated
+from .sharded import Sharded
 from .workload import torture
+
+TARGETS: dict[str, type[Servers]] = {"extension": Replicated, "citus": Sharded}
 
 
 def show(title: str, counts: Counter[str]) -> None:
@@ -21,6 +25,7 @@ def show(title: str, counts: Counter[str]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make torture", usage=__doc__)
+    parser.add_argument("target", nargs="?", choices=TARGETS, default="extension")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--requests", type=int, default=1_000_000, help="at least this many")
     parser.add_argument("--crashes", type=int, default=100)
@@ -36,7 +41,8 @@ def main() -> int:
     with workspace() as folder:
         installation = Installation(folder).install()
         report(f"seed {options.seed}, {installation.config('--version')}")
-        servers = Servers(installation, options.seed, options.synchronous_replay == "on")
+        servers = TARGETS[options.target](installation, options.seed,
+                                          options.synchronous_replay == "on")
         history = torture(servers, options.requests, options.crashes, report)
     verdict = check(history)
 
@@ -46,8 +52,11 @@ def main() -> int:
     show("Checked", verdict.judged)
     if verdict.violations:
         show("Violations", Counter(violation.kind for violation in verdict.violations))
-    for violation in verdict.violations[:20]:
-        print(f"\n{violation.kind}: {violation.evidence}")
+    shown: Counter[str] = Counter()
+    for kind, evidence in verdict.violations:
+        shown[kind] += 1
+        if shown[kind] <= 5:
+            print(f"\n{kind}: {evidence}")
     print()
     report(f"seed {options.seed}: {len(history.answers):,} requests for {len(history.keys):,} "
            f"keys, {options.crashes} crashes, {len(verdict.violations)} violations")

@@ -31,7 +31,27 @@ class Verdict:
         self.violations.append(Violation(kind, ", ".join(map(str, evidence))))
 
 
-def check_lives(verdict: Verdict, key: Key, effects: list[Effect]) -> None:
+def can_race(history: History, key: Key) -> bool:
+    """On a cluster two callers can get "new", unless the key is a row from the start."""
+    return history.leeway.shards and key.kind in ("plain", "webhook")
+
+
+def outlasted(history: History, effect: Effect, rival: Effect) -> bool:
+    """Was an effect still uncommitted when its rival's key expired, and so could be purged?"""
+    receipt = history.acknowledged.get(effect.id)
+    return (receipt.received_at if receipt else effect.done_at) >= rival.expires_at
+
+
+def check_overlap(verdict: Verdict, history: History, key: Key, one: Effect, other: Effect) -> None:
+    """Judge two lives of a key, of which the second began before the first had expired."""
+    if can_race(history, key) and (outlasted(history, one, other)
+                                   or outlasted(history, other, one)):
+        verdict.judged["races on the cluster that outlasted the key"] += 1
+    else:
+        verdict.add("effect twice", one, other)
+
+
+def check_lives(verdict: Verdict, history: History, key: Key, effects: list[Effect]) -> None:
     previous = None
     due = key.first_step
     for effect in sorted(effects, key=lambda effect: max(effect.granted_at, effect.done_at)):
@@ -41,7 +61,7 @@ def check_lives(verdict: Verdict, key: Key, effects: list[Effect]) -> None:
         if previous and previous.step == FINAL:
             verdict.judged["lives after an expiry"] += 1
             if effect.granted_at < previous.expires_at:
-                verdict.add("effect twice", previous, effect)
+                check_overlap(verdict, history, key, previous, effect)
         if effect.step != due:
             skipped = effect.step < due and not (previous and previous.step == effect.step)
             verdict.add("step skipped" if skipped else "effect twice", previous, effect)
@@ -85,6 +105,27 @@ def check_absent(verdict: Verdict, history: History, answer: Answer, finals: lis
             verdict.add("key overlooked", effect, answer)
 
 
+def raced_on_shards(history: History, answer: Answer, effect: Effect) -> bool:
+    """Might a request on a cluster rightly have been blind to the transaction of this effect?
+
+    It must have begun before that one was known to have committed, and on another node or with a
+    snapshot of its own.
+    """
+    receipt = history.acknowledged.get(effect.id)
+    return can_race(history, answer.key) and (
+        not receipt or answer.asked_at < receipt.received_at and answer.view != receipt.node)
+
+
+def check_grant(verdict: Verdict, history: History, answer: Answer, finals: list[Effect]) -> None:
+    """This catches a second grant even if its client went on to roll back."""
+    for effect in finals:
+        if effect.granted_at < answer.answered_at < effect.expires_at:
+            if raced_on_shards(history, answer, effect):
+                verdict.judged["second grants in a race on the cluster"] += 1
+            else:
+                verdict.add("granted twice", effect, answer)
+
+
 def allowed_outcomes(answer: Answer) -> tuple[str, ...]:
     if answer.key.kind == "once":
         return "new", "withheld"
@@ -108,10 +149,7 @@ def check_answer(verdict: Verdict, history: History, answer: Answer, finals: lis
     elif answer.outcome == "absent":
         check_absent(verdict, history, answer, finals)
     elif answer.outcome == "new":
-        # This catches a second grant even if its client went on to roll back.
-        for effect in finals:
-            if effect.granted_at < answer.answered_at < effect.expires_at:
-                verdict.add("granted twice", effect, answer)
+        check_grant(verdict, history, answer, finals)
 
 
 def check(history: History) -> Verdict:
@@ -125,7 +163,7 @@ def check(history: History) -> Verdict:
 
     for key in history.keys:
         for part in key.parts:
-            check_lives(verdict, part, effects[part.name])
+            check_lives(verdict, history, part, effects[part.name])
     for answer in history.answers:
         check_answer(verdict, history, answer, finals[answer.key.name])
 

@@ -3,6 +3,7 @@
 import hmac
 import itertools
 import random
+import re
 import time
 from typing import Callable, Sequence
 
@@ -52,6 +53,10 @@ ISOLATION = ("READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
 # Cancelled, terminated, and the two that the faults cause without an error from the server.
 FAULTS = {"57014", "57P01", UNCONFIRMED, DISCONNECTED}
 
+# How Citus says that a worker is gone, or did not commit.  It has no SQLSTATE for most of these.
+WORKER_FAULT = re.compile("connection to the remote node|server closed the connection|"
+                          "connection marked as essential|could not commit transaction for shard")
+
 numbers = itertools.count(1)
 
 
@@ -61,6 +66,8 @@ class Client:
         self.history = history
         self.find_server = find_server
         self.wire: Wire | None = None
+        self.node = ""
+        self.level = ""
         self.excused: set[str] = set()  # errors that the current attempt has asked for
 
     def chance(self, probability: float) -> bool:
@@ -83,7 +90,8 @@ class Client:
 
     def note(self, key: Key, error: Failed) -> None:
         if self.wire or error.sqlstate != DISCONNECTED:
-            expected = error.sqlstate in FAULTS | self.excused
+            expected = error.sqlstate in FAULTS | self.excused or (
+                self.history.leeway.shards and bool(WORKER_FAULT.search(error.message)))
             self.history.failures.append(Failure(key, error.sqlstate, error.message, expected))
         if self.wire and self.wire.libpq.status != pq.ConnStatus.OK:
             self.close()
@@ -104,7 +112,8 @@ class Client:
         shows up whatever a caller that was not granted the key might still hold.
         """
         if not self.wire:
-            wire = Wire(self.find_server())
+            self.node = self.find_server()
+            wire = Wire(self.node)
             try:
                 yield from wire.send(STATEMENTS)
             except Failed as error:
@@ -112,20 +121,25 @@ class Client:
                     raise RuntimeError(error.message) from error
                 raise
             self.wire = wire
-        level = self.random.choice(ISOLATION)
+        self.level = self.random.choice(ISOLATION)
+        leeway = self.history.leeway
         self.excused = set()
-        if key.kind == "lease" and level != "READ COMMITTED":
+        if self.level != "READ COMMITTED" and (key.kind == "lease" or leeway.snapshots):
             self.excused.add("40001")
-        return f"{'ROLLBACK;' * self.wire.in_transaction()} BEGIN ISOLATION LEVEL {level};"
+        if leeway.shards and key.kind in ("plain", "webhook"):
+            self.excused.add("40001")
+        return f"{'ROLLBACK;' * self.wire.in_transaction()} BEGIN ISOLATION LEVEL {self.level};"
 
     def commit(self, key: Key, work: str = "", effects: Sequence[int] = ()) -> Task[None]:
-        if self.chance(0.1):
+        # Citus cannot prepare a transaction that has reached another node.
+        if self.chance(0.1) and not self.history.leeway.shards:
             name = f"commit {next(numbers)}"
             yield from self.send(f"{work} PREPARE TRANSACTION '{name}'")
             yield from self.resolve(f"COMMIT PREPARED '{name}'")
         else:
             yield from self.send(f"{work} COMMIT")
-        self.history.acknowledged.update(dict.fromkeys(effects, Receipt(key.name, time.time())))
+        receipt = Receipt(key.name, time.time(), self.node)
+        self.history.acknowledged.update(dict.fromkeys(effects, receipt))
 
     def resolve(self, statement: str) -> Task[bytes]:
         # The transaction manager, which finishes what clients leave, may get there first.
@@ -166,7 +180,8 @@ class Client:
         outcome, asked, answered, expires, token, progress, status, content = (
             reply.decode().split("|", 7))
         answer = Answer(key, outcome, float(asked), float(answered),
-                        checksum(int(status or 0), content), float(expires or 0), impostor, lookup)
+                        checksum(int(status or 0), content), float(expires or 0), impostor, lookup,
+                        self.node if self.level == "READ COMMITTED" else "")
 
         if outcome in ("replay", "duplicate"):
             # With idempotency.synchronous_replay, this commit waits for the standby.
@@ -246,7 +261,7 @@ class Client:
             yield from self.commit(key, doomed)
         else:
             work = doomed + self.completion(key, next(numbers), granted_at)
-            if way == 2:
+            if way == 2 or self.history.leeway.shards:
                 yield from self.send(f"{work} ROLLBACK")
             else:
                 yield from self.send(f"{work} PREPARE TRANSACTION 'rollback {number}'")

@@ -1,99 +1,112 @@
-"""A primary with a synchronous standby, and the things that go wrong with them."""
+"""The things that go wrong with servers, however they are arranged."""
 
+import abc
 import contextlib
 import os
 import random
 import re
 import signal
-import time
 from collections import Counter
+from typing import Any
 
 import psycopg
 
 from harness import Cluster, Installation, wait_until
+from harness.cluster import Settings
 
-from .client import SCHEMA
-from .history import History
+from .history import History, Leeway
 
-SETTINGS: dict[str, object] = {
-    "shared_preload_libraries": "idempotency",
+SETTINGS = {
     "idempotency.purge_interval": "100ms",
     "idempotency.purge_batch_size": 200,
     "max_prepared_transactions": 100,
     "autovacuum_naptime": "2s",
     "shared_buffers": "32MB",
-    "wal_keep_size": "512MB",
-    "wal_retrieve_retry_interval": "50ms",
     "log_min_error_statement": "panic",
 }
 
 CLIENTS = "FROM pg_stat_activity WHERE application_name = 'client'"
 
-COMPLAINT = re.compile(r"PANIC:|TRAP:|terminated by signal (?!9)|"
-                       r"WARNING:(?!.*(wait for synchronous replication|is not a PostgreSQL))")
 
-
-class Servers:
+class Servers(abc.ABC):
     # In turn, so that even a short run has one of each.
-    CRASHES: tuple[str, ...] = (
-        "immediate stop", "failover", "SIGKILL", "immediate stop", "SIGKILL")
+    CRASHES: tuple[str, ...]
+    # A pattern for the warnings in a log that the faults explain.
+    WARNINGS = "is not a PostgreSQL"
+    KEYS = "idem_store.keys"
+    LEEWAY = Leeway()
 
     def __init__(self, installation: Installation, seed: int,
                  synchronous_replay: bool = True) -> None:
         self.installation = installation
         self.seed = seed
         self.synchronous_replay = synchronous_replay
+        self.settings: Settings = {
+            **SETTINGS, "idempotency.synchronous_replay": "on" if synchronous_replay else "off"}
         self.random = random.Random(f"{seed} faults")
-        self.history = History()
+        self.history = History(self.LEEWAY)
         self.faults: Counter[str] = Counter()
         self.crashes = 0
         self.running = contextlib.ExitStack()
+        self.database = "postgres"
+        self.user = "postgres"
+        self.nodes: list[Cluster] = []  # the servers that take requests
+        self.admins: dict[Cluster, psycopg.Connection[Any]] = {}
+
+    @abc.abstractmethod
+    def start(self) -> None:
+        """Start the nodes, with a database that has the product and the business table."""
+
+    @abc.abstractmethod
+    def inflict(self, crash: str) -> None:
+        """Make one of the CRASHES happen, and bring the servers back."""
 
     def __enter__(self) -> "Servers":
-        settings = {**SETTINGS, "idempotency.synchronous_replay": self.synchronous_replay}
-        self.primary = self.running.enter_context(Cluster(self.installation, settings))
-        self.primary.value(f"CREATE EXTENSION idempotency; {SCHEMA}")
-        self.primary.stop()
-        self.primary.configure({"synchronous_standby_names": "*"})
-        self.primary.start()
-        self.add_standby()
-        self.publish()
+        self.start()
         self.reconnect()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.admin.close()
-        self.read_log(self.primary)
-        self.read_log(self.standby)
+        self.disconnect()
+        for node in self.nodes:
+            self.read_log(node)
         self.running.close()
 
-    def add_standby(self) -> None:
-        self.standby = self.running.enter_context(Cluster(self.installation, primary=self.primary))
-
-    def publish(self) -> None:
-        self.address = f"{self.primary.dsn()} application_name=client"
+    def address(self, client: int) -> str:
+        node = self.nodes[client % len(self.nodes)]
+        return f"{node.dsn(self.database, self.user)} application_name=client"
 
     def read_log(self, server: Cluster) -> None:
-        self.history.complaints += filter(COMPLAINT.search, server.log().splitlines())
+        complaint = re.compile("PANIC:|TRAP:|terminated by signal (?!9)|is already held|"
+                               f"WARNING:(?!.*({self.WARNINGS}))")
+        self.history.complaints += filter(complaint.search, server.log().splitlines())
+
+    def disconnect(self) -> None:
+        while self.admins:
+            self.admins.popitem()[1].close()
 
     def reconnect(self) -> None:
-        def connected() -> bool:
+        def connected(node: Cluster) -> bool:
             with contextlib.suppress(psycopg.OperationalError):
-                self.admin = self.primary.connect()
-                return True
-            return False
+                self.admins[node] = node.connect(self.database)
+            return node in self.admins
 
-        wait_until(connected, 120)
-        wait_until(lambda: self.column(
-            "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"), 120)
+        self.disconnect()
+        for node in self.nodes:
+            wait_until(lambda: connected(node), 120)
 
-    def column(self, query: str) -> list:
-        return [row[0] for row in self.admin.execute(query)]
+    @property
+    def admin(self) -> psycopg.Connection[Any]:
+        return self.admins[self.nodes[0]]
+
+    def column(self, query: str) -> list[Any]:
+        """The first column of a query's result, from all nodes."""
+        return [row[0] for admin in self.admins.values() for row in admin.execute(query)]
 
     def finish_prepared(self, age: str = "300 ms") -> None:
         """Be the transaction manager: carry out the decision that is in a transaction's name."""
-        for name in self.column(
-                f"SELECT gid FROM pg_prepared_xacts WHERE prepared < now() - interval '{age}'"):
+        for name in self.column("SELECT gid FROM pg_prepared_xacts WHERE gid ~ '^(commit|rollback)'"
+                                f" AND prepared < now() - interval '{age}'"):
             with contextlib.suppress(psycopg.errors.UndefinedObject,
                                      psycopg.errors.ObjectNotInPrerequisiteState):
                 self.admin.execute(f"{name.split()[0]} PREPARED '{name}'")
@@ -101,49 +114,34 @@ class Servers:
     def disturb(self) -> None:
         """Cancel or terminate one backend: a client's, or now and then the purge's."""
         fault = self.random.choice(("cancel", "cancel", "terminate"))
-        victims = self.column(f"SELECT pid {CLIENTS} AND state <> 'idle' "
-                              "OR backend_type = 'idempotency purge' ORDER BY pid")
+        admin = self.admins[self.random.choice(self.nodes)]
+        victims = admin.execute(f"""
+            SELECT pid {CLIENTS} AND state <> 'idle'
+                OR application_name = 'idempotency purge' AND state <> 'idle'
+                OR backend_type = 'idempotency purge' ORDER BY pid""").fetchall()
         if victims:
-            self.faults[fault] += self.column(
-                f"SELECT pg_{fault}_backend({self.random.choice(victims)})")[0]
+            pid, = self.random.choice(victims)
+            signalled = admin.execute(f"SELECT pg_{fault}_backend({pid})")
+            self.faults[fault] += signalled.fetchall()[0][0]
 
     def crash(self) -> None:
-        fault = self.CRASHES[self.crashes % len(self.CRASHES)]
-        if fault == "failover":
-            self.fail_over()
-        elif fault == "SIGKILL":
-            self.kill()
-        else:
-            self.primary.stop("immediate")
-            self.primary.start()
-        self.admin.close()
+        crash = self.CRASHES[self.crashes % len(self.CRASHES)]
+        self.inflict(crash)
         self.reconnect()
-        self.faults[fault] += 1
+        self.faults[crash] += 1
         self.crashes += 1
 
-    def kill(self) -> None:
-        """Kill a backend outright, whereupon the server ends the others and recovers."""
+    def restart(self, node: Cluster, crash: str) -> None:
+        """Stop a server in immediate mode, or kill a backend, whereupon it ends the others."""
         def gone() -> bool:
             with contextlib.suppress(psycopg.OperationalError):
-                self.admin.execute("")
-            return self.admin.closed
+                self.admins[node].execute("")
+            return self.admins[node].closed
 
-        with contextlib.closing(self.primary.connect()) as victim:
-            os.kill(victim.info.backend_pid, signal.SIGKILL)
-            wait_until(gone)
-
-    def fail_over(self) -> None:
-        """Promote first, so that the old primary is left with commits that the new one lacks."""
-        self.standby.promote()
-        cancelled = 0
-        while cancelled < 30:
-            cancelled += len(self.column(
-                f"SELECT pg_cancel_backend(pid) {CLIENTS} AND wait_event = 'SyncRep'")) or 1
-            time.sleep(0.01)
-        self.primary.stop("immediate")
-        self.read_log(self.primary)
-        self.primary.__exit__()
-
-        self.primary = self.standby
-        self.add_standby()
-        self.publish()
+        if crash == "SIGKILL":
+            with contextlib.closing(node.connect()) as victim:
+                os.kill(victim.info.backend_pid, signal.SIGKILL)
+                wait_until(gone)
+        else:
+            node.stop("immediate")
+            node.start()

@@ -44,6 +44,7 @@ class Answer(NamedTuple):
     expires_at: float = 0
     impostor: bool = False  # it sent another body than the key's own
     lookup: bool = False  # it came from idem_lookup()
+    view: str = ""  # the node, if it was asked under READ COMMITTED
 
 
 class Effect(NamedTuple):
@@ -63,6 +64,7 @@ class Receipt(NamedTuple):
 
     key: str
     received_at: float
+    node: str = ""
 
 
 class Failure(NamedTuple):
@@ -74,8 +76,16 @@ class Failure(NamedTuple):
     expected: bool
 
 
+class Leeway(NamedTuple):
+    """Where the docs promise less than for the C extension on one machine."""
+
+    snapshots: bool = False  # under REPEATABLE READ and SERIALIZABLE, any call may raise 40001
+    shards: bool = False  # a node knows nothing of the reservations on another
+
+
 @dataclass
 class History:
+    leeway: Leeway = Leeway()
     keys: list[Key] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)

@@ -5,8 +5,10 @@ import os
 import pytest
 
 from harness import Installation, workspace
+from harness.citus import has_citus
 from torture.checker import check
-from torture.faults import Servers
+from torture.replicated import Replicated
+from torture.sharded import Sharded
 from torture.workload import torture
 
 
@@ -15,7 +17,7 @@ def violations(history):
 
 
 def test_short_run_has_no_violation(installation):
-    servers = Servers(installation, seed=1)
+    servers = Replicated(installation, seed=1)
     history = torture(servers, requests=15000, crashes=3)
     verdict = check(history)
     assert verdict.violations == []
@@ -28,8 +30,17 @@ def test_short_run_has_no_violation(installation):
     assert verdict.judged["replays of a redacted response"] > 0
 
 
+def test_short_run_on_citus_has_no_violation(installation):
+    if not has_citus(installation):
+        pytest.skip("Citus is not installed for this server")
+    verdict = check(torture(Sharded(installation, seed=1), requests=2000, crashes=2))
+    assert verdict.violations == []
+    for rule in ("replays compared", "lives after an expiry"):
+        assert verdict.judged[rule] > 100, rule
+
+
 def test_failovers_lose_replays_that_do_not_wait_for_the_standby(installation):
-    servers = Servers(installation, seed=1, synchronous_replay=False)
+    servers = Replicated(installation, seed=1, synchronous_replay=False)
     servers.CRASHES = ("failover",)
     found = violations(torture(servers, requests=1500, crashes=2))
     assert "replay without an effect" in found
@@ -58,5 +69,5 @@ def test_broken_build_is_caught(monkeypatch, file, right, wrong, violation):
         code = path.read_text()
         assert code.count(right) == 1, "the code has changed: break it in another way"
         path.write_text(code.replace(right, wrong))
-        history = torture(Servers(broken.install(), seed=1), requests=15000, crashes=0)
+        history = torture(Replicated(broken.install(), seed=1), requests=15000, crashes=0)
     assert violation in violations(history)

@@ -3,7 +3,8 @@
 import pytest
 
 from torture.checker import check
-from torture.history import DOOMED, FINAL, Answer, Effect, Failure, History, Key, Receipt, checksum
+from torture.history import (DOOMED, FINAL, Answer, Effect, Failure, History, Key, Leeway, Receipt,
+                             checksum)
 
 PLAIN = Key("plain", "plain", 10)
 LEASE = Key("lease", "lease", 10)
@@ -25,9 +26,10 @@ def replay(at=105, **changes):
     return Answer(PLAIN, "replay", at, at, first.response, first.expires_at)._replace(**changes)
 
 
-def violations(**additions):
+def violations(leeway=Leeway(), **additions):
     """Judge a sound history, with additions.  A key has two lives, a lease and a message one."""
     history = History(
+        leeway,
         keys=[PLAIN, LEASE, WEBHOOK, BATCH],
         effects=[effect(PLAIN, 2, 111), effect(PLAIN, 1, 100), effect(LEASE, 3, 100, 2),
                  effect(LEASE, 4, 101, 1), effect(LEASE, 5, 102), handled(6, 100, 101)],
@@ -37,7 +39,7 @@ def violations(**additions):
                  Answer(PLAIN, "absent", 110, 110.5, lookup=True), Answer(PLAIN, "new", 111, 111),
                  Answer(MESSAGE, "new", 100, 101), Answer(MESSAGE, "withheld", 99, 102),
                  Answer(MESSAGE, "withheld", 110.5, 112)],
-        acknowledged={1: Receipt("plain", 101), 5: Receipt("lease", 103)},
+        acknowledged={1: Receipt("plain", 101, "a"), 5: Receipt("lease", 103, "a")},
         failures=[Failure(PLAIN, "57014", "cancelled", True)])
     for name, more in additions.items():
         known = getattr(history, name)
@@ -56,6 +58,24 @@ def test_replay_may_be_its_status_alone_only_after_a_redaction():
     assert violations(answers=[bare], redacted={"lease": 104}) == {"replay differs"}
     assert violations(answers=[replay(response=checksum(200))],
                       redacted={"plain": 104}) == {"replay differs"}
+
+
+def test_second_grant_is_allowed_only_in_a_race_on_a_cluster():
+    cluster = Leeway(snapshots=True, shards=True)
+    racing = Answer(PLAIN, "new", 100.5, 100.5, view="b")
+    assert violations(cluster, answers=[racing, racing._replace(view="")]) == set()
+    assert violations(Leeway(snapshots=True), answers=[racing]) == {"granted twice"}
+    for wrong in (racing._replace(view="a"), racing._replace(asked_at=102, answered_at=102),
+                  Answer(LEASE, "new", 102.5, 102.5, view="b"), racing._replace(
+                      key=MESSAGE, answered_at=102)):
+        assert violations(cluster, answers=[wrong]) == {"granted twice"}
+    assert violations(cluster, effects=[effect(PLAIN, 9, 111.5)]) == {"effect twice"}
+
+
+def test_loser_of_a_race_may_commit_only_once_the_winner_has_expired():
+    late = effect(PLAIN, 9, 122)._replace(granted_at=111.05)
+    assert violations(Leeway(shards=True), effects=[late]) == set()
+    assert violations(effects=[late]) == {"effect twice"}
 
 
 def test_claim_that_waited_is_ordered_by_when_it_ended():

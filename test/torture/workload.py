@@ -4,6 +4,7 @@ import concurrent.futures
 import random
 import threading
 import time
+from functools import partial
 from typing import Any, Callable, Iterator
 
 import psycopg
@@ -71,7 +72,7 @@ def inflict(servers: Servers, requests: int, crashes: int, enough: threading.Eve
 
 def settle(servers: Servers, clients: list[Client], history: History) -> None:
     """Retry the keys that must still be there, and note whatever stays held or unpurged."""
-    unfinished = "SELECT key FROM idem_store.keys WHERE expires_at IS NULL"
+    unfinished = f"SELECT key FROM {servers.KEYS} WHERE expires_at IS NULL"
     servers.finish_prepared("0")
     # A failover that loses a replay of a lease leaves that lease with no client to finish it.
     leased = set() if servers.synchronous_replay else set(servers.column(unfinished))
@@ -80,7 +81,7 @@ def settle(servers: Servers, clients: list[Client], history: History) -> None:
 
     now = time.time()
     for query in (unfinished, "SELECT pid FROM pg_locks WHERE locktype = 'advisory'",
-                  f"SELECT key FROM idem_store.keys WHERE expires_at < to_timestamp({now})"):
+                  f"SELECT key FROM {servers.KEYS} WHERE expires_at < to_timestamp({now})"):
         try:
             wait_until(lambda: not servers.column(query))
         except TimeoutError:
@@ -99,7 +100,7 @@ def torture(servers: Servers, requests: int, crashes: int,
     history = servers.history
     enough, done = threading.Event(), threading.Event()
     with servers:
-        clients = [Client(f"{servers.seed} {number}", history, lambda: servers.address)
+        clients = [Client(f"{servers.seed} {number}", history, partial(servers.address, number))
                    for number in range(CLIENTS)]
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
             faults = thread.submit(inflict, servers, requests, crashes, enough, done, report)
