@@ -263,7 +263,14 @@ idem_table_delete(IdemTable *table, ItemPointer version, bool wait)
 								   GetActiveSnapshot(),
 								   wait);
 		CommandCounterIncrement();
-		return result == TM_Ok;
+
+		/*
+		 * A delete that may not wait gives up at any lock on the row, even
+		 * this transaction's own, which an update leaves on the new version.
+		 * lock_version() can tell the two apart.
+		 */
+		if (result != TM_BeingModified)
+			return result == TM_Ok;
 	}
 
 	old = lock_version(table, version, wait);
