@@ -22,6 +22,13 @@ else ifeq ($(MAKECMDGOALS),dist)
 dist:
 	git archive --prefix=$(EXTENSION)-$(EXTVERSION)/ -o $(EXTENSION)-$(EXTVERSION).zip HEAD
 
+else ifeq ($(MAKECMDGOALS),portable)
+
+# The edition in SQL and PL/pgSQL, which takes no compiler and no server.
+.PHONY: portable
+portable:
+	src/portable/build > $(EXTENSION)-portable.sql
+
 else
 
 MODULE_big = $(EXTENSION)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Cluster, Installation, workspace
+from harness import Cluster, Installation, PortableCluster, workspace
 
 pytest.register_assert_rewrite("support")
 
@@ -51,11 +51,26 @@ def cluster(installation):
         assert "terminated by signal" not in server.log()
 
 
+@pytest.fixture(scope="session")
+def portable_cluster(installation):
+    """A shared server that has none of our files.  Its databases get the portable edition."""
+    with PortableCluster(installation) as server:
+        yield server
+        assert "terminated by signal" not in server.log()
+
+
 @pytest.fixture
-def start_cluster(installation):
+def edition():
+    """Suites that run on both editions override this: see support/editions.py."""
+    return "extension"
+
+
+@pytest.fixture
+def start_cluster(installation, edition):
     """Start servers of the test's own: start_cluster(settings, primary=None)."""
+    kind = PortableCluster if edition == "portable" else Cluster
     with contextlib.ExitStack() as servers:
-        yield lambda *args, **named: servers.enter_context(Cluster(installation, *args, **named))
+        yield lambda *args, **named: servers.enter_context(kind(installation, *args, **named))
 
 
 @pytest.fixture

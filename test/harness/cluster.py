@@ -139,5 +139,9 @@ class Cluster:
         name = f"db{next(self.database_numbers)}"
         self.value(f"CREATE DATABASE {name} {options}")
         if extension:
-            self.value("CREATE EXTENSION idempotency", database=name)
+            self.install(name)
         return name
+
+    def install(self, database: str, user: str = "postgres") -> None:
+        with self.connect(database, user) as connection:
+            connection.execute("CREATE EXTENSION idempotency")

@@ -1,0 +1,61 @@
+-- The Idempotency-Key contract: a reservation whose every refusal is ready to send.
+
+-- Turn a replay or a refusal into a whole HTTP response.
+CREATE OR REPLACE FUNCTION idem_store.http_response(INOUT answer idem_result)
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF answer.outcome = 'replay' THEN
+        answer.headers := coalesce(answer.headers, '{}') || '{"idempotent-replayed": "true"}';
+    ELSIF answer.outcome = 'mismatch' THEN
+        answer := idem_store.explain(answer, 'This Idempotency-Key was used for another request. Send a new key.',
+                                     idem_store.documentation_url());
+    ELSIF answer.outcome = 'in_progress' THEN
+        answer := idem_store.explain(answer, 'A request with this Idempotency-Key is in progress. Retry it unchanged.',
+                                     idem_store.documentation_url());
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.arg_target(target text) RETURNS text
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF octet_length(idem_store.arg_required(target, 'target')) = 0 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'target must not be empty',
+            HINT = 'Pass the path and the query, such as ''/payments?notify=1''.';
+    END IF;
+    RETURN target;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_http_reserve(
+    scope text, method text, target text, key_header text, body anycompatible, required boolean DEFAULT true,
+    ttl interval DEFAULT NULL, wait interval DEFAULT NULL, lease interval DEFAULT NULL)
+    RETURNS idem_result
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    in_scope text COLLATE "C" := idem_store.arg_name(scope, 'scope');
+    verb text COLLATE "C" := idem_store.arg_method(method);
+    operation text COLLATE "C" := verb || ' ' || idem_store.arg_target(target);
+    request bytea := idem_store.arg_payload(body, 'body');
+    -- A safe method changes nothing, so repeating it needs no key.
+    unkeyed boolean := verb IN ('GET', 'HEAD', 'QUERY', 'OPTIONS', 'TRACE') OR (key_header IS NULL AND required IS FALSE);
+    header record;
+BEGIN
+    -- An unkeyed request writes nothing, so the same middleware can serve GET on a standby.
+    PERFORM idem_store.require_grant('idem_http_reserve()', writes => NOT unkeyed);
+    ttl := coalesce(idem_store.arg_lifetime(ttl, 'ttl'), idem_store.ttl());
+    wait := idem_store.arg_duration(wait, 'wait');
+    lease := idem_store.arg_lifetime(lease, 'lease');
+
+    IF unkeyed THEN
+        RETURN idem_store.result('unkeyed');
+    ELSIF key_header IS NULL THEN
+        RETURN idem_store.invalid(400, 'This request needs an Idempotency-Key header.', idem_store.documentation_url());
+    END IF;
+    header := idem_store.parse_key_header(key_header COLLATE "C");
+    IF header.problem IS NOT NULL THEN
+        RETURN idem_store.invalid(400, header.problem, idem_store.documentation_url());
+    END IF;
+    RETURN idem_store.http_response(idem_store.reserve(
+        in_scope COLLATE "C", 'request', header.key, operation, idem_store.fingerprint_of(request, operation),
+        ttl, wait, lease));
+END $$;

@@ -1,0 +1,44 @@
+-- The lock that tells a duplicate at once that its key is taken.
+--
+-- It is an advisory lock on a 64-bit hash of the key.  Clients choose keys, so the hash has a
+-- secret seed.  The lock only saves waiting: it is the primary key of idem_store.keys that
+-- keeps work from being committed twice.
+--
+-- SQL gives up a transaction's lock only by rolling back the subtransaction that took it.  So
+-- a block that took one and has no use for it ends by raising IDUND, which it catches itself.
+
+-- A database that was restored without its data has no seed until the script is run again.
+CREATE OR REPLACE FUNCTION idem_store.lock_for(scope text, kind text, key text) RETURNS bigint
+    LANGUAGE sql
+    RETURN hashtextextended(key, hashtextextended(kind, hashtextextended(scope,
+               coalesce(pg_sequence_last_value('idem_store.lock_seed'), 0))));
+
+-- How many keys' locks this transaction has kept.  Some 15,000 would fill the server's lock
+-- table and fail other transactions, so it keeps no more than it may have reservations open.
+CREATE OR REPLACE FUNCTION idem_store.locks_kept() RETURNS integer
+    LANGUAGE sql STABLE
+    RETURN coalesce(nullif(current_setting('idem_store.locks_kept', true), ''), '0')::integer;
+
+-- Count one more, and say whether it may be kept.
+CREATE OR REPLACE FUNCTION idem_store.may_keep_lock() RETURNS boolean
+    LANGUAGE sql
+    RETURN set_config('idem_store.locks_kept', (idem_store.locks_kept() + 1)::text, true)::integer
+           <= idem_store.max_open_reservations();
+
+-- Is the lock free, or ours?  It is not kept.
+CREATE OR REPLACE FUNCTION idem_store.lock_is_free(lock bigint, OUT free boolean)
+    LANGUAGE plpgsql AS $$
+BEGIN
+    free := pg_try_advisory_xact_lock(lock);
+    RAISE SQLSTATE 'IDUND';
+EXCEPTION WHEN SQLSTATE 'IDUND' THEN
+    RETURN;
+END $$;
+
+-- The locks that other transactions hold, read without taking any.  A prepared one has no pid.
+CREATE OR REPLACE FUNCTION idem_store.others_locks() RETURNS TABLE (lock bigint, pid integer)
+    LANGUAGE sql AS $$
+    SELECT (classid::bigint << 32) | objid::bigint, pid FROM pg_locks
+    WHERE locktype = 'advisory' AND objsubid = 1 AND granted AND pid IS DISTINCT FROM pg_backend_pid()
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+$$;

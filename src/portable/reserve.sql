@@ -1,0 +1,175 @@
+-- Deciding who gets a key: the table of outcomes.
+--
+-- A caller first tries the key's lock, and then looks the key up.  The order matters: a holder
+-- keeps the lock until it has committed, so whoever gets the lock sees every earlier holder's
+-- row.  The lock is not needed to replay, so retries never turn each other away.
+
+-- The answer that a live row gives, or NULL if it is this request's unfinished lease.  A NULL
+-- fingerprint, the caller's or an imported row's, matches any.
+CREATE OR REPLACE FUNCTION idem_store.stored_answer(stored idem_store.keys, fingerprint bytea) RETURNS idem_result
+    LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM idem_store.check_row(stored);
+    IF stored.fingerprint <> fingerprint THEN
+        RETURN idem_store.result('mismatch', stored.key, 422);
+    ELSIF stored.expires_at IS NULL THEN
+        RETURN NULL;
+    END IF;
+
+    -- The row may have been inserted by hand, and its headers go straight into a response.
+    RETURN idem_store.result('replay', stored.key, stored.status, idem_store.storable_headers(stored.headers),
+                             stored.body, stored.body_binary, created_at => stored.created_at,
+                             expires_at => stored.expires_at, attempt => coalesce(stored.attempt, 1));
+END $$;
+
+-- Put a key under a lease: a new one, or one that has lapsed and whose row the caller has locked.
+--
+-- The token comes from the clock, because a counter would be wound back by a restore and hand
+-- out a token that some old holder still has.  It stays below 2^53, so it survives a trip
+-- through JSON and JavaScript.
+CREATE OR REPLACE FUNCTION idem_store.grant_lease(leased idem_store.keys, moment timestamptz) RETURNS idem_result
+    LANGUAGE plpgsql AS $$
+DECLARE
+    outcome text := CASE WHEN leased.token IS NULL THEN 'new' ELSE 'resumed' END;
+BEGIN
+    leased.token := greatest(idem_store.microseconds(moment), leased.token + 1);
+    leased.lapses_at := moment + leased.lease;
+    IF outcome = 'resumed' THEN
+        leased.attempt := coalesce(leased.attempt, 1) + 1;
+        UPDATE idem_store.keys
+        SET token = leased.token, lease = leased.lease, lapses_at = leased.lapses_at, attempt = leased.attempt
+        WHERE scope = leased.scope AND kind = leased.kind AND key = leased.key;
+    ELSIF NOT idem_store.insert_key(leased) THEN
+        RETURN idem_store.in_progress(leased.key);
+    END IF;
+
+    PERFORM idem_store.open_reservation(leased.scope, leased.kind, leased.key, leased.token);
+    RETURN idem_store.result(outcome, leased.key, created_at => leased.created_at, token => leased.token,
+                             attempt => coalesce(leased.attempt, 1), progress => leased.progress);
+END $$;
+
+-- Look at a key once, and answer.  With only_resume, a key that would be new is absent.
+CREATE OR REPLACE FUNCTION idem_store.try_reserve(
+    scope text, kind text, key text, operation text, fingerprint bytea, ttl interval, lease interval,
+    only_resume boolean, OUT answer idem_result)
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    locked boolean;
+    stored idem_store.keys;
+    moment timestamptz;
+BEGIN
+    -- First, whether the caller is refused.  If so this block is undone, and it holds nothing.
+    BEGIN
+        locked := pg_try_advisory_xact_lock(idem_store.lock_for(scope, kind, key));
+        SELECT * INTO stored FROM idem_store.keys AS k WHERE k.scope = scope AND k.kind = kind AND k.key = key;
+        moment := clock_timestamp();
+
+        IF idem_store.is_alive(stored, moment) THEN
+            answer := idem_store.stored_answer(stored, fingerprint);
+            IF answer.outcome IS NULL AND (stored.lapses_at > moment OR NOT locked OR NOT idem_store.try_lock_row(stored)) THEN
+                answer := idem_store.in_progress(key, stored.lapses_at - moment);
+            END IF;
+        ELSIF NOT locked THEN
+            answer := idem_store.in_progress(key);
+        ELSIF only_resume THEN
+            answer := idem_store.result('absent', key, 404);
+        ELSIF FOUND AND lease IS NOT NULL THEN
+            -- A lease replaces the expired row now, and must not wait for a purge that is deleting it.
+            IF NOT idem_store.try_lock_row(stored) THEN
+                answer := idem_store.in_progress(key);
+            END IF;
+        END IF;
+
+        IF answer.outcome IS NOT NULL OR NOT idem_store.may_keep_lock() THEN
+            RAISE SQLSTATE 'IDUND';
+        END IF;
+    EXCEPTION WHEN SQLSTATE 'IDUND' THEN
+        IF answer.outcome IS NOT NULL THEN
+            RETURN;
+        -- The caller goes on without the key's lock, but a takeover needs the row's again.
+        ELSIF idem_store.is_alive(stored, moment) AND NOT idem_store.try_lock_row(stored) THEN
+            answer := idem_store.in_progress(key);
+            RETURN;
+        END IF;
+    END;
+
+    IF idem_store.is_alive(stored, moment) THEN
+        stored.lease := coalesce(lease, stored.lease);
+        answer := idem_store.grant_lease(stored, moment);
+    ELSIF lease IS NOT NULL THEN
+        answer := idem_store.grant_lease(idem_store.key_row(scope, kind, key, moment, operation, fingerprint,
+                                                            lease => lease, ttl => ttl), moment);
+    ELSE
+        -- Completing would fail in any case, but only after the work was done.
+        IF idem_store.keeps_snapshot() THEN
+            PERFORM idem_store.check_snapshot(scope, kind, key);
+        END IF;
+        PERFORM idem_store.open_reservation(scope, kind, key, NULL, moment, ttl, operation, fingerprint);
+        answer := idem_store.result('new', key, created_at => moment, attempt => 1);
+    END IF;
+END $$;
+
+-- A wait on a lock can only time out by raising an error, so a wait for the key polls.
+CREATE OR REPLACE FUNCTION idem_store.reserve(
+    scope text, kind text, key text, operation text, fingerprint bytea, ttl interval,
+    wait interval DEFAULT NULL, lease interval DEFAULT NULL, only_resume boolean DEFAULT false,
+    OUT answer idem_result)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    deadline timestamptz;
+    pause interval;
+BEGIN
+    IF idem_store.find_reservation(scope, kind, key) IS NOT NULL THEN
+        RAISE SQLSTATE 'ID003' USING
+            MESSAGE = 'this transaction has already reserved key ' || to_json(key),
+            HINT = 'Reserve a key once. Write SELECT * FROM f(...), as SELECT (f(...)).* calls the function once for each column.';
+    END IF;
+
+    LOOP
+        answer := idem_store.try_reserve(scope, kind, key, operation, fingerprint, ttl, lease, only_resume);
+        EXIT WHEN answer.outcome <> 'in_progress' OR wait IS NULL;
+        deadline := coalesce(deadline, clock_timestamp() + wait);
+        EXIT WHEN clock_timestamp() >= deadline;
+        pause := least(coalesce(pause * 2, '1 ms'), '16 ms');
+        PERFORM pg_sleep_for(least(pause, deadline - clock_timestamp()));
+    END LOOP;
+
+    IF answer.outcome = 'replay' THEN
+        PERFORM idem_store.standby_must_have();
+    END IF;
+END $$;
+
+-- Read a key and reserve nothing.  Taking its lock, however briefly, would turn a request away.
+CREATE OR REPLACE FUNCTION idem_store.look_up(scope text, key text, fingerprint bytea, OUT answer idem_result)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    stored idem_store.keys := idem_store.find_key(scope, 'request', key);
+    wanted bigint;
+BEGIN
+    IF NOT idem_store.is_alive(stored, clock_timestamp()) THEN
+        wanted := idem_store.lock_for(scope, 'request', key);
+        IF idem_store.find_reservation(scope, 'request', key) IS NOT NULL
+           OR EXISTS (SELECT FROM idem_store.others_locks() WHERE lock = wanted) THEN
+            answer := idem_store.in_progress(key);
+            RETURN;
+        END IF;
+
+        -- A holder may have committed between the first look and that at its lock.
+        stored := idem_store.find_key(scope, 'request', key);
+        IF NOT idem_store.is_alive(stored, clock_timestamp()) THEN
+            answer := idem_store.result('absent', key, 404);
+            RETURN;
+        END IF;
+    END IF;
+
+    answer := idem_store.stored_answer(stored, fingerprint);
+    IF answer.outcome IS NULL THEN
+        answer := idem_store.in_progress(key, stored.lapses_at - clock_timestamp());
+        answer.created_at := stored.created_at;
+        answer.attempt := coalesce(stored.attempt, 1);
+        answer.progress := stored.progress;
+    ELSIF answer.outcome = 'replay' THEN
+        PERFORM idem_store.standby_must_have();
+    END IF;
+END $$;

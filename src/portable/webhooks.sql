@@ -1,0 +1,84 @@
+-- The functions that applications call for webhooks.
+
+CREATE OR REPLACE FUNCTION idem_store.arg_raw_body(body anycompatible) RETURNS bytea
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF idem_store.payload_type(body) = 'jsonb'::regtype THEN
+        RAISE datatype_mismatch USING
+            MESSAGE = 'body cannot be of type jsonb',
+            DETAIL = 'A signature covers the bytes that were sent, which jsonb does not keep.',
+            HINT = 'Pass the raw body, as bytea or text.';
+    END IF;
+    RETURN coalesce(idem_store.arg_payload(body, 'body'), '');
+END $$;
+
+-- Answer a delivery that failed verification.  A provider's unsigned probe gets the 200 that it
+-- expects, but is "invalid" like the rest: anyone can add the probe's field to a forged body,
+-- so the handler must not run.
+CREATE OR REPLACE FUNCTION idem_store.refuse_unverified(provider jsonb, body bytea, problem text) RETURNS idem_result
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF position(convert_to('&' || (provider ->> 'probe_field') || '&', 'UTF8') IN '&'::bytea || body || '&'::bytea) > 0 THEN
+        RETURN idem_store.result('invalid', NULL, 200, headers => '{}', body => '');
+    END IF;
+    RETURN idem_store.invalid(CASE WHEN provider ? 'expects_401' THEN 401 ELSE 400 END, problem);
+END $$;
+
+-- Turn the answer about a key into one about an event.
+CREATE OR REPLACE FUNCTION idem_store.event_response(INOUT answer idem_result)
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF answer.outcome = 'replay' THEN
+        answer.outcome := 'duplicate';
+    ELSIF answer.outcome = 'in_progress' THEN
+        answer := idem_store.explain(answer, 'This event is being handled. Deliver it again later.');
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_webhook_verify(
+    provider text, headers jsonb, body anycompatible, secrets text[], query text DEFAULT NULL,
+    tolerance interval DEFAULT NULL)
+    RETURNS boolean
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    sender jsonb := idem_store.arg_provider(provider);
+BEGIN
+    RETURN (idem_store.verify(sender, idem_store.arg_required(headers, 'headers'), idem_store.arg_raw_body(body),
+                              idem_store.arg_secrets(secrets COLLATE "C", sender), query COLLATE "C",
+                              idem_store.arg_duration(tolerance, 'tolerance'))).problem IS NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_webhook_receive(
+    scope text, provider text, headers jsonb, body anycompatible, secrets text[], query text DEFAULT NULL,
+    tolerance interval DEFAULT NULL, ttl interval DEFAULT NULL)
+    RETURNS idem_result
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    sender jsonb;
+    raw_body bytea;
+    delivery record;
+    event record;
+BEGIN
+    PERFORM idem_store.require_grant('idem_webhook_receive()', writes => true);
+    scope := idem_store.arg_name(scope, 'scope');
+    ttl := coalesce(idem_store.arg_lifetime(ttl, 'ttl'), idem_store.event_ttl());
+    sender := idem_store.arg_provider(provider);
+    headers := idem_store.arg_required(headers, 'headers');
+    raw_body := idem_store.arg_raw_body(body);
+
+    delivery := idem_store.verify(sender, headers, raw_body, idem_store.arg_secrets(secrets COLLATE "C", sender),
+                                  query COLLATE "C", idem_store.arg_duration(tolerance, 'tolerance'));
+    IF delivery.problem IS NOT NULL THEN
+        RETURN idem_store.refuse_unverified(sender, raw_body, delivery.problem);
+    END IF;
+    event := idem_store.event_id(sender, delivery.parts, delivery.id_header COLLATE "C", raw_body);
+    IF event.problem IS NOT NULL THEN
+        RETURN idem_store.invalid(400, event.problem);
+    ELSIF event.id IS NULL THEN
+        RETURN idem_store.result('unkeyed');
+    END IF;
+
+    -- There is no fingerprint, as redeliveries can differ in body.
+    RETURN idem_store.event_response(idem_store.reserve(
+        scope COLLATE "C", sender ->> 'name', event.id, operation => NULL, fingerprint => NULL, ttl => ttl));
+END $$;
