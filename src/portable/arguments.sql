@@ -4,7 +4,7 @@
 -- argument costs no call.
 
 CREATE OR REPLACE FUNCTION idem_store.arg_required(value anyelement, name text) RETURNS anyelement
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF value IS NULL THEN
         RAISE null_value_not_allowed USING
@@ -15,7 +15,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_store.refuse_name(value text, name text) RETURNS text
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF octet_length(idem_store.arg_required(value, name)) = 0 THEN
         RAISE invalid_parameter_value USING
@@ -29,13 +29,13 @@ END $$;
 
 -- A scope, a key or the like.
 CREATE OR REPLACE FUNCTION idem_store.arg_name(value text, name text) RETURNS text
-    LANGUAGE sql
+    LANGUAGE sql STABLE
     RETURN CASE WHEN octet_length(value) BETWEEN 1 AND 255 THEN value
                 ELSE idem_store.refuse_name(value, name) END;
 
 -- The elements of a text[], in one dimension.  None may be NULL.
 CREATE OR REPLACE FUNCTION idem_store.arg_text_array(value text[], name text) RETURNS text[]
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 DECLARE
     elements text[] := ARRAY(SELECT unnest(idem_store.arg_required(value, name)));
 BEGIN
@@ -48,7 +48,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_store.refuse_status(status bigint) RETURNS integer
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RAISE invalid_parameter_value USING
         MESSAGE = 'status ' || idem_store.arg_required(status, 'status') || ' is out of range',
@@ -56,7 +56,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_store.arg_status(status bigint) RETURNS integer
-    LANGUAGE sql
+    LANGUAGE sql STABLE
     RETURN CASE WHEN status BETWEEN 0 AND 999 THEN status::integer
                 ELSE idem_store.refuse_status(status) END;
 
@@ -67,7 +67,7 @@ CREATE OR REPLACE FUNCTION idem_store.max_duration() RETURNS interval
 -- An interval of zero or more.  It is returned in hours, so that a day is 24 of them and a
 -- month 30 days in any time zone, which is also how intervals compare.
 CREATE OR REPLACE FUNCTION idem_store.arg_duration(value interval, name text) RETURNS interval
-    LANGUAGE plpgsql STRICT AS $$
+    LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
     IF value < interval '0' THEN
         RAISE invalid_parameter_value USING
@@ -86,7 +86,7 @@ END $$;
 
 -- An interval of more than zero.
 CREATE OR REPLACE FUNCTION idem_store.arg_lifetime(value interval, name text) RETURNS interval
-    LANGUAGE plpgsql STRICT AS $$
+    LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
     IF value = interval '0' THEN
         RAISE invalid_parameter_value USING

@@ -7,11 +7,9 @@ CREATE OR REPLACE FUNCTION idem_store.canonical_string(characters text) RETURNS 
     LANGUAGE sql IMMUTABLE
     RETURN '"' || replace(characters, E'\\', E'\\\\') || E'\\000';
 
-CREATE OR REPLACE FUNCTION idem_store.without_byte_order_mark(document text) RETURNS text
-    LANGUAGE plpgsql IMMUTABLE AS $$
-BEGIN
-    RETURN CASE WHEN ascii(document) = 65279 THEN substr(document, 2) ELSE document END;
-END $$;
+CREATE OR REPLACE FUNCTION idem_store.without_byte_order_mark(document bytea) RETURNS bytea
+    LANGUAGE sql IMMUTABLE
+    RETURN CASE WHEN substr(document, 1, 3) = E'\\xefbbbf' THEN substr(document, 4) ELSE document END;
 
 -- The sum of a small number and a run of digits that may be too long for numeric.
 CREATE OR REPLACE FUNCTION idem_store.long_sum(digits text, addend integer) RETURNS text
@@ -46,12 +44,20 @@ END $$;
 
 -- The sign, the digits with no zero at either end, and the power of ten.
 CREATE OR REPLACE FUNCTION idem_store.canonical_number(number text) RETURNS text
-    LANGUAGE plpgsql IMMUTABLE AS $$
+    LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    parts text[] := string_to_array(lower(number COLLATE "C"), 'e');
-    digits text := ltrim(replace(parts[1], '.', ''), '-0');
-    significant text := rtrim(digits, '0');
+    significant text := rtrim(number, '0');
+    parts text[];
+    digits text;
 BEGIN
+    -- Most are positive integers, which need no more than this.
+    IF ltrim(significant, '0123456789') = '' AND significant <> '' THEN
+        RETURN significant || coalesce('e' || nullif(length(number) - length(significant), 0)::text, '');
+    END IF;
+
+    parts := string_to_array(lower(number COLLATE "C"), 'e');
+    digits := ltrim(replace(parts[1], '.', ''), '-0');
+    significant := rtrim(digits, '0');
     IF digits = '' THEN
         RETURN '0';
     END IF;
@@ -60,54 +66,75 @@ BEGIN
                length(digits) - length(significant) - length(split_part(parts[1], '.', 2)));
 END $$;
 
+-- The form of a scalar, or the opening bracket of an array or object.
+CREATE OR REPLACE FUNCTION idem_store.canonical_start(value json) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN CASE left(value::text, 1)
+        WHEN '"' THEN idem_store.canonical_string(value #>> '{}')
+        WHEN '{' THEN '{' WHEN '[' THEN '['
+        WHEN 'n' THEN 'n' WHEN 't' THEN 't' WHEN 'f' THEN 'f'
+        ELSE '#' || idem_store.canonical_number(value::text) || E'\\000' END;
+
 -- The canonical form, or NULL if the bytes are not to be compared as JSON.
+--
+-- What is still to be written waits on a stack: values, each with its name if it is a member,
+-- and closing brackets.  An array or object is taken apart when its turn comes, and its items
+-- are pushed last first.  Recursion would keep a copy of the request for each level.
 CREATE OR REPLACE FUNCTION idem_store.canonical_json(request bytea) RETURNS bytea
-    LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+    LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
-    pending json[];
-    prefixes text[] := '{""}';
+    names text[];           -- for a closing bracket, the bracket
+    pending json[];         -- for a closing bracket, NULL
     top integer := 1;
     depth integer := 0;
     form text[];
-    value json;
-    written text;
+    start text;
     name text;
-    previous text;
+    value json;
 BEGIN
-    pending[1] := idem_store.without_byte_order_mark(convert_from(request, 'UTF8'))::json;
+    pending[1] := btrim(convert_from(idem_store.without_byte_order_mark(request), 'UTF8'), E' \t\r\n');
     WHILE top > 0 LOOP
         value := pending[top];
-        written := prefixes[top];
-        top := top - 1;
-        CASE json_typeof(value)
-            WHEN 'string' THEN
-                written := written || idem_store.canonical_string(value #>> '{}');
-            WHEN 'number' THEN
-                written := written || '#' || idem_store.canonical_number(value #>> '{}') || E'\\000';
-            WHEN 'boolean', 'null' THEN
-                written := written || left(ltrim(value::text, idem_store.blanks()), 1);
-            WHEN 'object' THEN
-                written := written || '{';
-                top := top + 1; pending[top] := NULL; prefixes[top] := '}'; depth := depth + 1;
-                previous := NULL;
-                FOR name, value IN SELECT * FROM json_each(value) ORDER BY key COLLATE "C" DESC LOOP
-                    IF name = previous THEN RETURN NULL; END IF;
-                    previous := name;
-                    top := top + 1; pending[top] := value; prefixes[top] := idem_store.canonical_string(name);
-                END LOOP;
-            WHEN 'array' THEN
-                written := written || '[';
-                top := top + 1; pending[top] := NULL; prefixes[top] := ']'; depth := depth + 1;
-                FOR value IN SELECT e FROM json_array_elements(value) WITH ORDINALITY AS a (e, n) ORDER BY n DESC LOOP
-                    top := top + 1; pending[top] := value; prefixes[top] := '';
-                END LOOP;
-            ELSE
-                depth := depth - 1;
-        END CASE;
-        IF depth > 256 THEN RETURN NULL; END IF;
-        form := form || written;
+        IF value IS NULL THEN
+            form := form || names[top];
+            depth := depth - 1;
+            top := top - 1;
+            CONTINUE;
+        END IF;
+
+        start := idem_store.canonical_start(value);
+        form := form || (coalesce(idem_store.canonical_string(names[top]), '') || start);
+        IF start NOT IN ('{', '[') THEN
+            top := top - 1;
+            CONTINUE;
+        END IF;
+
+        depth := depth + 1;
+        IF depth > 256 THEN
+            RETURN NULL;
+        END IF;
+        pending[top] := NULL;
+        names[top] := CASE start WHEN '{' THEN '}' ELSE ']' END;
+        IF start = '{' THEN
+            FOR name, value IN SELECT * FROM json_each(value) ORDER BY key COLLATE "C" DESC LOOP
+                IF name = names[top] AND pending[top] IS NOT NULL THEN
+                    RETURN NULL;
+                END IF;
+                top := top + 1;
+                names[top] := name;
+                pending[top] := value;
+            END LOOP;
+        ELSE
+            FOR value IN SELECT item FROM json_array_elements(value) WITH ORDINALITY AS a (item, n) ORDER BY n DESC LOOP
+                top := top + 1;
+                names[top] := NULL;
+                pending[top] := value;
+            END LOOP;
+        END IF;
     END LOOP;
     RETURN decode(array_to_string(form, ''), 'escape');
+
+-- The bytes are not UTF-8 or not JSON, a string cannot be text, or the parser ran out of stack.
 EXCEPTION WHEN data_exception OR statement_too_complex THEN
     RETURN NULL;
 END $$;

@@ -26,13 +26,13 @@ DECLARE
     wanted boolean;
     seen boolean := false;
 BEGIN
-    IF encode(body, 'escape') !~ $re$^(?:\\357\\273\\277)?[ \t\r\n]*\{$re$ THEN
+    body := idem_store.without_byte_order_mark(body);
+    IF substr(ltrim(body, convert_to(idem_store.blanks(), 'UTF8')), 1, 1) <> '{' THEN
         RETURN;
     END IF;
-    document := idem_store.without_byte_order_mark(convert_from(body, 'UTF8'));
 
     -- Only as much of the body as is made of tokens is read.
-    document := substring(document FROM E'^(?:[ \t\r\n]|' || token_pattern || ')*');
+    document := substring(convert_from(body, 'UTF8') COLLATE "C" FROM E'^(?:[ \t\r\n]|' || token_pattern || ')*');
     FOR token IN SELECT (regexp_matches(document, token_pattern, 'g'))[1] LOOP
         IF depth = 1 AND previous IN ('{', ',') THEN
             wanted := idem_store.token_as_string(token) = name;

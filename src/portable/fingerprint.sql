@@ -12,7 +12,7 @@ CREATE OR REPLACE FUNCTION idem_store.frame(string text) RETURNS bytea
     RETURN int4send(octet_length(string)) || convert_to(string, 'UTF8');
 
 CREATE OR REPLACE FUNCTION idem_store.fingerprint_of(request bytea, operation text) RETURNS bytea
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF octet_length(operation) > idem_store.max_payload_size() THEN
         PERFORM idem_store.refuse_size(octet_length(operation), 'operation');
@@ -23,7 +23,7 @@ END $$;
 
 -- An earlier result of idem_fingerprint(), or NULL.  Anything else would match no request.
 CREATE OR REPLACE FUNCTION idem_store.arg_fingerprint(fingerprint bytea) RETURNS bytea
-    LANGUAGE plpgsql STRICT AS $$
+    LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
     IF length(fingerprint) <> 32 THEN
         RAISE invalid_parameter_value USING
@@ -35,7 +35,7 @@ END $$;
 
 -- The downstream key of three names and, if there is one, a fingerprint.
 CREATE OR REPLACE FUNCTION idem_store.downstream_key(scope text, key text, step text, fingerprint bytea) RETURNS uuid
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 DECLARE
     digest bytea := sha256(
         CASE WHEN fingerprint IS NULL THEN 'idem-dk1'::bytea ELSE 'idem-dk2' END

@@ -14,7 +14,7 @@ CREATE OR REPLACE FUNCTION idem_store.is_http_token(string text) RETURNS boolean
 
 -- An argument that is an HTTP method, in upper case.
 CREATE OR REPLACE FUNCTION idem_store.arg_method(method text) RETURNS text
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF idem_store.is_http_token(method) THEN
         RETURN upper(method COLLATE "C");
@@ -27,7 +27,7 @@ END $$;
 
 -- Raise the error for headers that cannot be used.  It may show a name, but never a value.
 CREATE OR REPLACE FUNCTION idem_store.refuse_headers(problem text, name text DEFAULT NULL) RETURNS void
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 DECLARE
     hint CONSTANT text := 'Pass a JSON object that maps header names to one-line strings or to arrays of '
                           'them, or an array of [name, value] pairs.';
@@ -43,7 +43,7 @@ END $$;
 
 -- One line of a header as a JSON string, or NULL if there is none.
 CREATE OR REPLACE FUNCTION idem_store.header_line(name text, item jsonb, skip_nested boolean) RETURNS jsonb
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF jsonb_typeof(item) IN ('object', 'array') THEN
         IF NOT skip_nested THEN
@@ -61,7 +61,7 @@ END $$;
 
 -- The value of one member or pair.  An array stays one, unless all of its lines are left out.
 CREATE OR REPLACE FUNCTION idem_store.header_value(name text, value jsonb, skip_nested boolean) RETURNS jsonb
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF jsonb_typeof(value) <> 'array' THEN
         RETURN idem_store.header_line(name, value, skip_nested);
@@ -90,7 +90,7 @@ END $$;
 -- Only the shape is checked, as a client may have sent the names and values.  The values of
 -- one name become one array.
 CREATE OR REPLACE FUNCTION idem_store.parse_headers(headers jsonb, skip_nested boolean) RETURNS jsonb
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         WITH members AS (
@@ -109,7 +109,7 @@ END $$;
 -- holds the server's own objects, which are skipped.  Anywhere else they are refused: the
 -- caller may have passed the whole request, in which we would find no headers at all.
 CREATE OR REPLACE FUNCTION idem_store.parse_request_headers(headers jsonb) RETURNS jsonb
-    LANGUAGE sql
+    LANGUAGE sql STABLE
     RETURN idem_store.parse_headers(headers, (headers @? 'strict $.keyvalue() ? (
         @.key starts with "HTTP_" || @.key == "REQUEST_METHOD")') IS TRUE);
 
@@ -127,7 +127,7 @@ CREATE OR REPLACE FUNCTION idem_store.header_lines(value jsonb) RETURNS SETOF te
 
 -- The headers of a response, as a replay may send them.
 CREATE OR REPLACE FUNCTION idem_store.storable_headers(headers jsonb) RETURNS jsonb
-    LANGUAGE plpgsql STRICT AS $$
+    LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
     -- A cookie belongs to one session and the rest to one connection.
     never_stored CONSTANT text[] := '{connection, keep-alive, proxy-authenticate, proxy-authorization,

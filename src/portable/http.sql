@@ -41,7 +41,9 @@ DECLARE
     header record;
 BEGIN
     -- An unkeyed request writes nothing, so the same middleware can serve GET on a standby.
-    PERFORM idem_store.require_grant('idem_http_reserve()', writes => NOT unkeyed);
+    IF NOT idem_store.may_write() THEN
+        PERFORM idem_store.require_grant('idem_http_reserve()', writes => NOT unkeyed);
+    END IF;
     ttl := coalesce(idem_store.arg_lifetime(ttl, 'ttl'), idem_store.ttl());
     wait := idem_store.arg_duration(wait, 'wait');
     lease := idem_store.arg_lifetime(lease, 'lease');

@@ -7,7 +7,7 @@
 
 -- The key, or else what to tell the client.
 CREATE OR REPLACE FUNCTION idem_store.parse_key_header(header text, OUT key text, OUT problem text)
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 DECLARE
     -- A character of a string, and the ";name" or ";name=value" that may follow a string.  The
     -- draft defines no such parameter, so they mean nothing.

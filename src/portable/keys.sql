@@ -6,7 +6,9 @@ CREATE OR REPLACE FUNCTION idem_reserve(
     RETURNS idem_result
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM idem_store.require_grant('idem_reserve()', writes => true);
+    IF NOT idem_store.may_write() THEN
+        PERFORM idem_store.require_grant('idem_reserve()', writes => true);
+    END IF;
     RETURN idem_store.reserve(
         idem_store.arg_name(scope, 'scope') COLLATE "C", 'request', idem_store.arg_name(key, 'key'), operation,
         idem_store.fingerprint_of(idem_store.arg_payload(request, 'request'), operation COLLATE "C"),
@@ -38,7 +40,9 @@ CREATE OR REPLACE FUNCTION idem_complete(
     RETURNS timestamptz
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM idem_store.require_grant('idem_complete()', writes => true);
+    IF NOT idem_store.may_write() THEN
+        PERFORM idem_store.require_grant('idem_complete()', writes => true);
+    END IF;
     RETURN idem_store.complete(
         idem_store.arg_name(scope, 'scope') COLLATE "C", idem_store.arg_name(key, 'key'),
         idem_store.arg_status(status), idem_store.arg_body_text(body), idem_store.arg_body_binary(body),

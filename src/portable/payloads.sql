@@ -1,7 +1,7 @@
 -- Requests and responses, whatever SQL type they arrive in, and the limit on their size.
 
 CREATE OR REPLACE FUNCTION idem_store.refuse_size(size bigint, name text) RETURNS void
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RAISE program_limit_exceeded USING
         MESSAGE = name || ' is too large: ' || size || ' bytes, and the limit is ' || idem_store.max_payload_size(),
@@ -18,7 +18,7 @@ CREATE OR REPLACE FUNCTION idem_store.jsonb_size(value jsonb) RETURNS integer
     RETURN pg_column_size(value #> '{}') - 4;
 
 CREATE OR REPLACE FUNCTION idem_store.arg_jsonb(value jsonb, name text) RETURNS jsonb
-    LANGUAGE plpgsql STRICT AS $$
+    LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
     IF idem_store.jsonb_size(value) > idem_store.max_payload_size() THEN
         PERFORM idem_store.refuse_size(idem_store.jsonb_size(value), name);
@@ -29,7 +29,7 @@ END $$;
 -- The text of jsonb, which is refused before it is made if it would be far too large.  A
 -- number such as 1e131071 is stored in a few bytes, and written out in full.
 CREATE OR REPLACE FUNCTION idem_store.jsonb_text(value jsonb, name text) RETURNS text
-    LANGUAGE plpgsql STRICT AS $$
+    LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
     room integer := idem_store.max_payload_size();
     number jsonb;
@@ -53,7 +53,7 @@ END $$;
 
 -- A payload as bytes, or NULL.  Other types are refused because their text depends on settings.
 CREATE OR REPLACE FUNCTION idem_store.arg_payload(value anycompatible, name text) RETURNS bytea
-    LANGUAGE plpgsql AS $$
+    LANGUAGE plpgsql STABLE AS $$
 DECLARE
     bytes bytea;
 BEGIN
@@ -76,13 +76,13 @@ END $$;
 
 -- A response's body for each of the two columns.  It is NULL for one of them at least.
 CREATE OR REPLACE FUNCTION idem_store.arg_body_text(body anycompatible) RETURNS text
-    LANGUAGE sql AS $$
+    LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN idem_store.payload_type(body) <> 'bytea'::regtype
                 THEN convert_from(idem_store.arg_payload(body, 'body'), 'UTF8') END
 $$;
 
 CREATE OR REPLACE FUNCTION idem_store.arg_body_binary(body anycompatible) RETURNS bytea
-    LANGUAGE sql AS $$
+    LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN idem_store.payload_type(body) = 'bytea'::regtype
                 THEN idem_store.arg_payload(body, 'body') END
 $$;

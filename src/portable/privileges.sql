@@ -120,11 +120,19 @@ BEGIN
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION idem_store.is_granted() RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN has_function_privilege('idem_store.reserve'::regproc, 'EXECUTE');
+
 CREATE OR REPLACE FUNCTION idem_store.require_grant(function text, writes boolean) RETURNS void
-    LANGUAGE sql AS $$
-    SELECT idem_store.check_call(function, writes,
-                                 has_function_privilege('idem_store.reserve'::regproc, 'EXECUTE'), false)
-$$;
+    LANGUAGE sql AS 'SELECT idem_store.check_call(function, writes, idem_store.is_granted(), false)';
+
+-- Would require_grant() let a write pass?  The functions of every payment ask this first, as an
+-- IF is several times cheaper than a PERFORM.
+CREATE OR REPLACE FUNCTION idem_store.may_write() RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN idem_store.is_granted() AND current_setting('transaction_read_only') = 'off'
+           AND NOT row_security_active('idem_store.keys'::regclass);
 
 CREATE OR REPLACE FUNCTION idem_store.require_owner(function text, writes boolean) RETURNS void
     LANGUAGE sql AS $$

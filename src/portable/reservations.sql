@@ -15,9 +15,9 @@ CREATE OR REPLACE FUNCTION idem_store.reservation_list() RETURNS tid[]
     LANGUAGE sql STABLE
     RETURN coalesce(nullif(current_setting('idem_store.reservations', true), ''), '{}')::tid[];
 
-CREATE OR REPLACE FUNCTION idem_store.set_reservation_list(places tid[]) RETURNS tid[]
+CREATE OR REPLACE FUNCTION idem_store.set_reservation_list(places tid[]) RETURNS text
     LANGUAGE sql
-    RETURN set_config('idem_store.reservations', places::text, true)::tid[];
+    RETURN set_config('idem_store.reservations', places::text, true);
 
 -- Where a key's open reservation is, or NULL.  If kind is NULL, the latest of any kind.
 CREATE OR REPLACE FUNCTION idem_store.find_reservation(scope text, kind text, key text) RETURNS tid
@@ -34,23 +34,25 @@ BEGIN
             ORDER BY array_position(places, r.ctid) LIMIT 1);
 END $$;
 
+-- Make a key the latest reservation, and return where that is.
 CREATE OR REPLACE FUNCTION idem_store.open_reservation(
     scope text, kind text, key text, token bigint, created_at timestamptz DEFAULT NULL,
-    ttl interval DEFAULT NULL, operation text DEFAULT NULL, fingerprint bytea DEFAULT NULL)
-    RETURNS void
+    ttl interval DEFAULT NULL, operation text DEFAULT NULL, fingerprint bytea DEFAULT NULL, OUT place tid)
     LANGUAGE plpgsql AS $$
 DECLARE
     places tid[] := idem_store.reservation_list();
-    place tid;
+    unused text;
 BEGIN
-    IF cardinality(places) >= idem_store.max_open_reservations() THEN
-        RAISE program_limit_exceeded USING
-            MESSAGE = 'this transaction already has ' || cardinality(places) || ' reservations open',
-            HINT = 'Complete each key before reserving the next, or raise idempotency.max_open_reservations.';
+    IF places <> '{}' THEN
+        IF cardinality(places) >= idem_store.max_open_reservations() THEN
+            RAISE program_limit_exceeded USING
+                MESSAGE = 'this transaction already has ' || cardinality(places) || ' reservations open',
+                HINT = 'Complete each key before reserving the next, or raise idempotency.max_open_reservations.';
+        END IF;
     END IF;
     INSERT INTO idem_store.reservations
     VALUES (created_at, ttl, token, scope, kind, key, operation, fingerprint) RETURNING ctid INTO place;
-    places := idem_store.set_reservation_list(place || places);
+    unused := idem_store.set_reservation_list(place || places);
 END $$;
 
 -- Close the latest reservation of a key, of any kind, and return it.
@@ -61,6 +63,7 @@ DECLARE
     places tid[] := idem_store.reservation_list();
     place tid := CASE WHEN cardinality(places) = 1 THEN places[1]
                       ELSE idem_store.find_reservation(scope, NULL, key) END;
+    unused text;
 BEGIN
     DELETE FROM idem_store.reservations AS r WHERE r.ctid = place AND r.scope = scope AND r.key = key
     RETURNING r.* INTO closed;
@@ -69,7 +72,7 @@ BEGIN
             MESSAGE = 'this transaction holds no reservation of key ' || to_json(key),
             HINT = 'Finish a key only after it was granted, once, and in the same transaction. To finish a lease in another transaction, pass its token.';
     END IF;
-    places := idem_store.set_reservation_list(array_remove(places, place));
+    unused := idem_store.set_reservation_list(array_remove(places, place));
 END $$;
 
 -- Close the reservations of leases: that of a key, those of a scope, or with NULL for both, all.
@@ -133,6 +136,10 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_store.check_reservation_closed() RETURNS trigger
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
+    -- A row that was deleted outside any savepoint is gone for good, which saves the query.
+    IF NEW.xmax = pg_current_xact_id()::xid THEN
+        RETURN NULL;
+    END IF;
     DELETE FROM idem_store.reservations WHERE ctid = NEW.ctid;
     IF FOUND AND NEW.token IS NULL THEN
         PERFORM idem_store.refuse_commit(NEW.key);

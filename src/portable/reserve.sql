@@ -22,19 +22,26 @@ BEGIN
                              expires_at => stored.expires_at, attempt => coalesce(stored.attempt, 1));
 END $$;
 
--- Put a key under a lease: a new one, or one that has lapsed and whose row the caller has locked.
+-- Put a key under a lease: one that is new, or one whose lease has lapsed.
 --
 -- The token comes from the clock, because a counter would be wound back by a restore and hand
 -- out a token that some old holder still has.  It stays below 2^53, so it survives a trip
 -- through JSON and JavaScript.
-CREATE OR REPLACE FUNCTION idem_store.grant_lease(leased idem_store.keys, moment timestamptz) RETURNS idem_result
+CREATE OR REPLACE FUNCTION idem_store.grant_lease(leased idem_store.keys, length interval, moment timestamptz)
+    RETURNS idem_result
     LANGUAGE plpgsql AS $$
 DECLARE
-    outcome text := CASE WHEN leased.token IS NULL THEN 'new' ELSE 'resumed' END;
+    is_new boolean := leased.token IS NULL;
 BEGIN
+    -- The row is locked already, unless the key's lock was given up and this one with it.
+    IF NOT is_new AND NOT idem_store.try_lock_row(leased) THEN
+        RETURN idem_store.in_progress(leased.key);
+    END IF;
+
     leased.token := greatest(idem_store.microseconds(moment), leased.token + 1);
-    leased.lapses_at := moment + leased.lease;
-    IF outcome = 'resumed' THEN
+    leased.lease := length;
+    leased.lapses_at := moment + length;
+    IF NOT is_new THEN
         leased.attempt := coalesce(leased.attempt, 1) + 1;
         UPDATE idem_store.keys
         SET token = leased.token, lease = leased.lease, lapses_at = leased.lapses_at, attempt = leased.attempt
@@ -44,11 +51,31 @@ BEGIN
     END IF;
 
     PERFORM idem_store.open_reservation(leased.scope, leased.kind, leased.key, leased.token);
-    RETURN idem_store.result(outcome, leased.key, created_at => leased.created_at, token => leased.token,
+    RETURN idem_store.result(CASE WHEN is_new THEN 'new' ELSE 'resumed' END, leased.key,
+                             created_at => leased.created_at, token => leased.token,
                              attempt => coalesce(leased.attempt, 1), progress => leased.progress);
 END $$;
 
--- Look at a key once, and answer.  With only_resume, a key that would be new is absent.
+-- Why the caller cannot have a key, or NULL if it can.  With only_resume, a key that would be
+-- new is absent.
+CREATE OR REPLACE FUNCTION idem_store.refusal(
+    stored idem_store.keys, locked boolean, moment timestamptz, key text, fingerprint bytea, only_resume boolean,
+    OUT answer idem_result)
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF idem_store.is_alive(stored, moment) THEN
+        answer := idem_store.stored_answer(stored, fingerprint);
+        IF answer.outcome IS NULL AND (stored.lapses_at > moment OR NOT locked) THEN
+            answer := idem_store.in_progress(key, stored.lapses_at - moment);
+        END IF;
+    ELSIF NOT locked THEN
+        answer := idem_store.in_progress(key);
+    ELSIF only_resume THEN
+        answer := idem_store.result('absent', key, 404);
+    END IF;
+END $$;
+
+-- Look at a key once, and answer.
 CREATE OR REPLACE FUNCTION idem_store.try_reserve(
     scope text, kind text, key text, operation text, fingerprint bytea, ttl interval, lease interval,
     only_resume boolean, OUT answer idem_result)
@@ -58,55 +85,43 @@ DECLARE
     locked boolean;
     stored idem_store.keys;
     moment timestamptz;
+    place tid;
 BEGIN
-    -- First, whether the caller is refused.  If so this block is undone, and it holds nothing.
+    -- This block is undone if the caller is refused, so that it holds nothing afterwards.
     BEGIN
         locked := pg_try_advisory_xact_lock(idem_store.lock_for(scope, kind, key));
         SELECT * INTO stored FROM idem_store.keys AS k WHERE k.scope = scope AND k.kind = kind AND k.key = key;
         moment := clock_timestamp();
+        IF FOUND OR NOT locked OR only_resume THEN
+            answer := idem_store.refusal(stored, locked, moment, key, fingerprint, only_resume);
 
-        IF idem_store.is_alive(stored, moment) THEN
-            answer := idem_store.stored_answer(stored, fingerprint);
-            IF answer.outcome IS NULL AND (stored.lapses_at > moment OR NOT locked OR NOT idem_store.try_lock_row(stored)) THEN
-                answer := idem_store.in_progress(key, stored.lapses_at - moment);
-            END IF;
-        ELSIF NOT locked THEN
-            answer := idem_store.in_progress(key);
-        ELSIF only_resume THEN
-            answer := idem_store.result('absent', key, 404);
-        ELSIF FOUND AND lease IS NOT NULL THEN
-            -- A lease replaces the expired row now, and must not wait for a purge that is deleting it.
-            IF NOT idem_store.try_lock_row(stored) THEN
+            -- A lease changes the row now, and must not wait for its late holder or for a purge.
+            IF answer.outcome IS NULL AND (lease IS NOT NULL OR stored.expires_at IS NULL)
+               AND NOT idem_store.try_lock_row(stored) THEN
                 answer := idem_store.in_progress(key);
             END IF;
         END IF;
-
         IF answer.outcome IS NOT NULL OR NOT idem_store.may_keep_lock() THEN
             RAISE SQLSTATE 'IDUND';
         END IF;
     EXCEPTION WHEN SQLSTATE 'IDUND' THEN
         IF answer.outcome IS NOT NULL THEN
             RETURN;
-        -- The caller goes on without the key's lock, but a takeover needs the row's again.
-        ELSIF idem_store.is_alive(stored, moment) AND NOT idem_store.try_lock_row(stored) THEN
-            answer := idem_store.in_progress(key);
-            RETURN;
         END IF;
     END;
 
-    IF idem_store.is_alive(stored, moment) THEN
-        stored.lease := coalesce(lease, stored.lease);
-        answer := idem_store.grant_lease(stored, moment);
-    ELSIF lease IS NOT NULL THEN
-        answer := idem_store.grant_lease(idem_store.key_row(scope, kind, key, moment, operation, fingerprint,
-                                                            lease => lease, ttl => ttl), moment);
-    ELSE
-        -- Completing would fail in any case, but only after the work was done.
+    IF lease IS NULL AND NOT idem_store.is_alive(stored, moment) THEN
+        -- Under a snapshot that is too old, completing would fail, but only after the work was done.
         IF idem_store.keeps_snapshot() THEN
             PERFORM idem_store.check_snapshot(scope, kind, key);
         END IF;
-        PERFORM idem_store.open_reservation(scope, kind, key, NULL, moment, ttl, operation, fingerprint);
+        place := idem_store.open_reservation(scope, kind, key, NULL, moment, ttl, operation, fingerprint);
         answer := idem_store.result('new', key, created_at => moment, attempt => 1);
+    ELSIF idem_store.is_alive(stored, moment) THEN
+        answer := idem_store.grant_lease(stored, coalesce(lease, stored.lease), moment);
+    ELSE
+        answer := idem_store.grant_lease(idem_store.key_row(scope, kind, key, moment, operation, fingerprint, ttl => ttl),
+                                         lease, moment);
     END IF;
 END $$;
 
@@ -120,7 +135,7 @@ DECLARE
     deadline timestamptz;
     pause interval;
 BEGIN
-    IF idem_store.find_reservation(scope, kind, key) IS NOT NULL THEN
+    IF idem_store.reservation_list() <> '{}' AND idem_store.find_reservation(scope, kind, key) IS NOT NULL THEN
         RAISE SQLSTATE 'ID003' USING
             MESSAGE = 'this transaction has already reserved key ' || to_json(key),
             HINT = 'Reserve a key once. Write SELECT * FROM f(...), as SELECT (f(...)).* calls the function once for each column.';

@@ -9,10 +9,10 @@ CREATE OR REPLACE FUNCTION idem_store.key_row(
     scope text, kind text, key text, created_at timestamptz, operation text DEFAULT NULL,
     fingerprint bytea DEFAULT NULL, expires_at timestamptz DEFAULT NULL, status integer DEFAULT NULL,
     headers jsonb DEFAULT NULL, body text DEFAULT NULL, body_binary bytea DEFAULT NULL,
-    lease interval DEFAULT NULL, ttl interval DEFAULT NULL)
+    ttl interval DEFAULT NULL)
     RETURNS idem_store.keys
     LANGUAGE sql IMMUTABLE
-    RETURN ROW(created_at, expires_at, NULL, NULL, lease, ttl, NULL, status, scope, kind, key,
+    RETURN ROW(created_at, expires_at, NULL, NULL, NULL, ttl, NULL, status, scope, kind, key,
                nullif(operation, ''), fingerprint, NULL, headers, body, body_binary)::idem_store.keys;
 
 -- The key's row, or one of NULLs.
