@@ -79,6 +79,7 @@ SET idempotency.max_open_reservations = 1;
 SELECT pg_temp.try($$ idem_complete('s', key, 200) FROM generate_series(1, 3) AS i, idem_reserve('s', i::text, '') $$);
 RESET idempotency.max_open_reservations;
 
+-- The rest is for the C extension only.
 -- The library under declarations that are older than it, or wrong.
 CREATE FUNCTION pg_temp.declared(symbol text, arguments text, result text, call text) RETURNS text
     LANGUAGE sql AS $$

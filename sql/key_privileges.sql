@@ -11,7 +11,7 @@ BEGIN
     RAISE SQLSTATE 'UNDO0';
 EXCEPTION
     WHEN SQLSTATE 'UNDO0' OR SQLSTATE 'ID002' OR SQLSTATE 'ID004' THEN RETURN true;
-    WHEN insufficient_privilege THEN RETURN false;
+    WHEN insufficient_privilege OR undefined_function THEN RETURN false;
 END $$;
 CREATE TEMP VIEW allowed AS
 SELECT split_part(call, '(', 1) AS name, pg_temp.allowed(call) FROM (VALUES

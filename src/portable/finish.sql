@@ -23,6 +23,11 @@ BEGIN
     END IF;
     PERFORM idem_store.check_row(leased);
     PERFORM idem_store.close_leases(scope, key);
+
+    -- The key's lock is how idem_inspect() tells who is at work on it.
+    IF idem_store.may_keep_lock() THEN
+        PERFORM pg_try_advisory_xact_lock(idem_store.lock_for(scope, 'request', key));
+    END IF;
 END $$;
 
 -- Store the response, and return when the key expires.

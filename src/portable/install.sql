@@ -105,8 +105,8 @@ CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text
 FOR added IN SELECT oid FROM pg_proc WHERE starts_with(proname, 'idem_') AND oid <> ALL (functions_before) LOOP
     EXECUTE 'GRANT EXECUTE ON FUNCTION ' || added || ' TO PUBLIC';
 END LOOP;
-PERFORM idem_store.close_tables();
 PERFORM idem_store.forget_lost_grants();
+PERFORM idem_store.close_tables();
 PERFORM idem_store.apply_grants();
 
 IF pg_sequence_last_value('idem_store.lock_seed') IS NULL THEN

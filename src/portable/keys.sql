@@ -108,8 +108,17 @@ CREATE OR REPLACE FUNCTION idem_import(
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stored_kind text COLLATE "C" := lower(coalesce(kind, 'request') COLLATE "C");
+    body_text text;
+    body_binary bytea;
 BEGIN
     PERFORM idem_store.require_grant('idem_import()', writes => true);
+    scope := idem_store.arg_name(scope, 'scope');
+    key := idem_store.arg_name(key, 'key');
+    status := idem_store.arg_status(status);
+    body_text := idem_store.arg_body_text(body);
+    body_binary := idem_store.arg_body_binary(body);
+    headers := idem_store.storable_headers(idem_store.arg_jsonb(headers, 'headers'));
+    fingerprint := idem_store.arg_fingerprint(fingerprint);
     IF stored_kind <> ALL (idem_store.kinds()) THEN
         RAISE invalid_parameter_value USING
             MESSAGE = 'kind is not known',
@@ -118,15 +127,13 @@ BEGIN
         RAISE program_limit_exceeded USING
             MESSAGE = 'expires_at is more than 1000 years away',
             HINT = 'Pass an earlier moment, or NULL for the usual life from now.';
-    ELSIF idem_store.arg_fingerprint(fingerprint) IS NOT NULL AND stored_kind <> 'request' THEN
+    ELSIF fingerprint IS NOT NULL AND stored_kind <> 'request' THEN
         RAISE invalid_parameter_value USING
             MESSAGE = 'fingerprint must be NULL for kind ' || stored_kind,
             HINT = 'An event or a message is known by its id alone.';
     END IF;
     RETURN idem_store.import(
-        idem_store.arg_name(scope, 'scope') COLLATE "C", stored_kind, idem_store.arg_name(key, 'key'),
-        idem_store.arg_status(status), idem_store.arg_body_text(body), idem_store.arg_body_binary(body),
-        idem_store.storable_headers(idem_store.arg_jsonb(headers, 'headers')), fingerprint,
+        scope COLLATE "C", stored_kind, key, status::integer, body_text, body_binary, headers, fingerprint,
         coalesce(expires_at, clock_timestamp()
             + CASE stored_kind WHEN 'request' THEN idem_store.ttl() ELSE idem_store.event_ttl() END));
 END $$;

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from support import formats
+from support.editions import extension_only
 from support.sql import row, value
 from support.vectors import vectors
 
@@ -125,6 +126,7 @@ def test_downstream_keys(db):
             == formats.downstream_key(*names, request)
 
 
+@extension_only
 @pytest.mark.parametrize("encoding, word", [("LATIN1", "é"), ("EUC_JP", "円"), ("SQL_ASCII", "é")])
 def test_the_encoding_of_the_database_does_not_matter(cluster, encoding, word):
     database = cluster.create_database(f"ENCODING {encoding} TEMPLATE template0")

@@ -3,6 +3,7 @@
 import json
 
 from support.deliveries import Delivery
+from support.editions import extension_only
 from support.errors import raises
 from support.sql import row, value
 
@@ -18,7 +19,7 @@ def reserve(db, key, body=""):
                key, body)
 
 
-def test_the_contracts_refusals_link_to_it(db):
+def test_the_contracts_refusals_link_to_it(db, edition):
     def links():
         refusals = [reserve(db, None), reserve(db, '"'), reserve(db, "k"), reserve(db, "k", "2")]
         assert [refusal.status for refusal in refusals] == [400, 400, 409, 422]
@@ -31,22 +32,26 @@ def test_the_contracts_refusals_link_to_it(db):
     assert links() == {(URL, f'<{URL}>; rel="describedby"')}
 
     db.execute("SELECT idem_complete('s', 'k', 201, token => %s)", (token,))
-    for other in (reserve(db, "k"), Delivery("github", {}, b"").receive(db),
-                  row(db, "SELECT * FROM idem_api_use('v0')")):
+    others = [reserve(db, "k"), Delivery("github", {}, b"").receive(db)]
+    if edition == "extension":
+        others.append(row(db, "SELECT * FROM idem_api_use('v0')"))
+    for other in others:
         assert other.status and "link" not in other.headers and URL not in (other.body or "")
 
 
-def test_it_cannot_break_a_header_or_a_body(connect):
-    db = connect()
+def test_it_cannot_break_a_header_or_a_body(db):
     reserve(db, None)
     for url in ("/a\r\nset-cookie: a=1", "/a>; rel=next", '/a"', "/a\\", "/a b", "/caf\u00e9",
                 "/" * 2049):
         with raises("22023"):
             set_url(db, url)
+            reserve(db, None)
     set_url(db, "/" * 2048)
     assert json.loads(reserve(db, None).body)["type"] == "/" * 2048
 
-    # Until the library is loaded the server takes any text, and then drops it with a warning.
+
+@extension_only
+def test_a_bad_one_that_was_set_before_the_library_was_loaded_is_dropped(connect):
     early = connect()
     set_url(early, "/a\r\nset-cookie: a=1")
     assert reserve(early, None).headers == {"content-type": "application/problem+json"}

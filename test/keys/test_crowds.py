@@ -22,7 +22,7 @@ def test_fifty_at_once_pay_once(connect, db, store, level):
         try:
             return pay(connection, key).outcome
         except psycopg.errors.SerializationFailure:
-            assert store == "sharded" and level != "read committed"
+            assert store != "direct" and level != "read committed"
             return "in_progress"
 
     for key in "abc":

@@ -25,9 +25,9 @@ def roles(cluster):
 
 def test_the_owner_installs_dumps_and_restores_again_and_again(cluster, roles):
     database = roles()
+    cluster.install(database, "keys_owner")
     with cluster.connect(database, "keys_owner") as owner:
-        owner.execute(f"CREATE EXTENSION idempotency; {PAYMENTS};"
-                      "GRANT ALL ON payments, payments_id_seq TO keys_app;"
+        owner.execute(f"{PAYMENTS}; GRANT ALL ON payments, payments_id_seq TO keys_app;"
                       "SELECT idem_grant('keys_app')")
         pay(owner, "k")
         tokens = [row(owner, "SELECT * FROM idem_reserve('alice', 'l', '', lease => '1 us')").token]
@@ -50,7 +50,7 @@ def test_a_grant_and_its_end_reach_an_open_connection(cluster, roles, set_up):
     database = roles()
     with cluster.connect(database, "keys_owner") as owner, \
             cluster.connect(database, "keys_app") as app:
-        owner.execute("CREATE EXTENSION idempotency")
+        cluster.install(database, "keys_owner")
         set_up(cluster, database)
         for key in "ab":
             with raises("42501"):
@@ -65,7 +65,7 @@ def test_an_owner_who_inherits_nothing_is_still_the_owner(cluster, roles, set_up
     cluster.value("ALTER ROLE keys_owner NOINHERIT")
     cluster.value("GRANT CREATE ON SCHEMA public TO keys_owner", database=database)
     with cluster.connect(database, "keys_owner") as owner:
-        owner.execute("CREATE EXTENSION idempotency")
+        cluster.install(database, "keys_owner")
         set_up(cluster, database)
         cluster.value("GRANT ALL ON payments, payments_id_seq TO keys_owner", database=database)
         assert [pay(owner, "k").outcome for _ in range(2)] == ["new", "replay"]
@@ -73,6 +73,7 @@ def test_an_owner_who_inherits_nothing_is_still_the_owner(cluster, roles, set_up
                              FROM idem_status()""") == (True, 1, 0, 1)
 
 
+@pytest.mark.stores("direct", "sharded")
 @pytest.mark.parametrize("grantee", ["keys_app", "PUBLIC"])
 def test_default_privileges_give_reading_and_no_more(cluster, roles, set_up, grantee):
     database = roles()
@@ -101,6 +102,7 @@ def test_default_privileges_give_reading_and_no_more(cluster, roles, set_up, gra
             WHERE pronamespace = 'idem_store'::regnamespace""") is False
 
 
+@pytest.mark.stores("direct")
 def test_the_owner_sets_a_default_once_the_library_is_loaded(cluster, roles):
     database = roles()
     alter = f"ALTER DATABASE {database} SET idempotency.ttl = '7d'"

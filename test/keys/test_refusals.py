@@ -24,13 +24,15 @@ OTHER_WRITES = [
 
 
 @pytest.mark.parametrize("workers", [0, 2], ids=["in the leader", "in a worker"])
-def test_nothing_writes_in_a_parallel_plan(cluster, db, workers):
+def test_nothing_writes_in_a_parallel_plan(cluster, db, edition, workers):
     force = "debug_parallel_query" if cluster.installation.major >= 16 else "force_parallel_mode"
     db.execute("""CREATE FUNCTION mislabelled(call text) RETURNS void PARALLEL SAFE
                   LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT ' || call; END $$""")
     db.execute(f"SET {force} = on; SET max_parallel_workers = {workers}")
-    for call in WRITES + OTHER_WRITES:
-        with raises("25000"):
+    for call in WRITES if edition == "portable" else WRITES + OTHER_WRITES:
+        # PL/pgSQL is stopped by the server's own checks, some of which have no SQLSTATE.
+        with (pytest.raises(psycopg.Error, match="parallel") if edition == "portable"
+              else raises("25000")):
             db.execute(f"SELECT mislabelled($call${call}$call$)")
 
 

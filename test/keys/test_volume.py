@@ -1,4 +1,4 @@
-"""Many keys on one connection.  The version matrix and the SQL store do fewer."""
+"""Many keys on one connection.  The version matrix, the SQL store and PL/pgSQL do fewer."""
 
 import os
 
@@ -24,7 +24,7 @@ def test_one_transaction_takes_more_keys_than_there_are_locks(db, store):
 
 
 def test_memory_and_locks_end_where_they_began(db, store):
-    count = 10_000 if store == "sharded" or "IDEM_MATRIX" in os.environ else 100_000
+    count = 10_000 if store != "direct" or "IDEM_MATRIX" in os.environ else 100_000
     ending = "IF i % 100 = 0 THEN COMMIT; END IF"
     db.execute(LOOP.format(first=-999, last=0, ending=ending))
     before = row(db, USAGE)
@@ -36,7 +36,7 @@ def test_memory_and_locks_end_where_they_began(db, store):
 
 
 def test_lookups_use_the_index_of_a_table_that_was_analysed_empty(db, store):
-    table = "idem_store.keys" if store == "direct" else "idem_store.sharded_keys"
+    table = "idem_store.sharded_keys" if store == "sharded" else "idem_store.keys"
     db.execute(f"VACUUM ANALYZE {table}")
     for i in range(10):
         db.execute(LOOP.format(first=-i, last=-i, ending="ROLLBACK"))

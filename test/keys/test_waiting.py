@@ -29,16 +29,18 @@ def start_waiting(waiter, observer):
     waiter.execute("BEGIN")
     pid = waiter.info.backend_pid
     answer = in_background(row, waiter, RESERVE, "1 h", None)
-    wait_until_waiting(observer, pid, "Extension")
+    wait_until_waiting(observer, pid, "Extension", "Timeout")
     return answer
 
 
 @pytest.mark.parametrize("ending, outcome", [
     (f"{COMPLETE}; COMMIT", "replay"), (f"{COMPLETE}; ROLLBACK", "new"),
     ("SELECT idem_release('alice', 'k')", "new")], ids=["commit", "rollback", "release"])
-def test_a_waiter_follows_the_holder(connect, db, holder, ending, outcome):
+def test_a_waiter_follows_the_holder(connect, db, edition, holder, ending, outcome):
     answer = start_waiting(db, connect())
     holder.execute(ending)
+    if edition == "portable" and "release" in ending:
+        holder.execute("COMMIT")
     assert answer.result(30).outcome == outcome
     assert value(db, LOCKS) == (outcome == "new")
 

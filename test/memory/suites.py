@@ -11,9 +11,9 @@ from typing import Any, Callable, Iterator
 import pytest
 
 from harness import Cluster, Installation
-from test_sql_suites import test_isolation, test_regress
+from test_sql_suites import run_suite, suites
 
-__all__ = ["test_isolation", "test_regress"]
+__all__ = ["run_suite"]
 
 HERE = Path(__file__).parent
 REPORT = re.compile(r"^.*runtime error: .*|^==\d+== .*|^.*terminated by signal.*", re.MULTILINE)
@@ -72,3 +72,9 @@ def cluster(request: Any, installation: Installation) -> Iterator[CheckedCluster
 def no_reports(cluster: CheckedCluster) -> Iterator[None]:
     yield
     cluster.fail_on_reports()
+
+
+@pytest.mark.parametrize("path, store", [*suites("sql/*.sql", portable=False),
+                                         *suites("test/specs/*.spec", portable=False)])
+def test_suite(run_suite: Callable[[], None]) -> None:
+    run_suite()

@@ -17,7 +17,7 @@ def value(db: Connection, query: str, *parameters: object) -> Any:
     return row(db, query, *parameters)[0]
 
 
-def wait_until_waiting(observer: Connection, waiter_pid: int, kind: str = "Lock") -> None:
-    """Wait until a backend waits for a lock or, if kind is "Extension", polls."""
-    wait_until(lambda: kind == value(
-        observer, "SELECT wait_event_type FROM pg_stat_activity WHERE pid = %s", waiter_pid))
+def wait_until_waiting(observer: Connection, waiter_pid: int, *kinds: str) -> None:
+    """Wait until a backend waits for a lock or, if kinds are given, in one of those ways."""
+    query = "SELECT wait_event_type FROM pg_stat_activity WHERE pid = %s"
+    wait_until(lambda: value(observer, query, waiter_pid) in (kinds or ("Lock",)))

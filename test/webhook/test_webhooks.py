@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from support.deliveries import OTHER_SECRET, PROVIDERS, SECRET, deliver
+from support.editions import extension_only
 from support.errors import raises
 from support.sql import row, value
 from support.threads import together
@@ -58,7 +59,8 @@ def test_simultaneous_deliveries_give_one_new(connect):
     assert set(outcomes) <= {"new", "in_progress", "duplicate"}
 
 
-@pytest.mark.parametrize("sharded", [False, True])
+@pytest.mark.parametrize("edition, sharded",
+                         [("extension", False), ("extension", True), ("portable", False)])
 def test_providers_and_requests_do_not_share_ids(db, sharded):
     if sharded:
         db.execute("SELECT idem_store.shard_keys('text')")
@@ -222,6 +224,7 @@ def test_mercado_pago_without_an_event_id(db):
     assert deliver("mercadopago", body=b"{}", data_id="").handle(db).outcome == "unkeyed"
 
 
+@extension_only
 def test_text_is_signed_as_utf8_in_any_encoding(cluster):
     database = cluster.create_database("ENCODING LATIN1 TEMPLATE template0")
     delivery = deliver("stripe", body='{"id": "caf\u00e9"}'.encode())
