@@ -27,10 +27,10 @@ def edition(store):
 @pytest.fixture
 def set_up(store):
     """Prepare a database that has the extension: set_up(cluster, database)."""
-    def prepare(cluster, database):
-        cluster.value(PAYMENTS, database=database)
+    def prepare(server, database):
+        server.value(PAYMENTS, database=database)
         if store == "sharded":
-            cluster.value("SELECT idem_store.shard_keys('text')", database=database)
+            server.value("SELECT idem_store.shard_keys('text')", database=database)
         return database
     return prepare
 

@@ -28,6 +28,7 @@ def test_nothing_writes_in_a_parallel_plan(cluster, db, edition, workers):
     force = "debug_parallel_query" if cluster.installation.major >= 16 else "force_parallel_mode"
     db.execute("""CREATE FUNCTION mislabelled(call text) RETURNS void PARALLEL SAFE
                   LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT ' || call; END $$""")
+    pay(db, "something to erase")
     db.execute(f"SET {force} = on; SET max_parallel_workers = {workers}")
     for call in WRITES if edition == "portable" else WRITES + OTHER_WRITES:
         # PL/pgSQL is stopped by the server's own checks, some of which have no SQLSTATE.

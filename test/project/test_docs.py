@@ -22,11 +22,12 @@ def preloaded(installation):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(read(page))])
-def test_sql_runs(preloaded, page):
+def test_sql_runs(request, page):
+    server = request.getfixturevalue(
+        "portable_cluster" if page == "docs/portable.md" else "preloaded")
     script = "".join(BLOCK.findall(read(page)))
-    database = preloaded.create_database(extension="CREATE EXTENSION idempotency" not in script)
-    output = preloaded.client("psql", "-X", "-v", "ON_ERROR_STOP=1", database=database,
-                              input=script)
+    database = server.create_database(extension="CREATE EXTENSION idempotency" not in script)
+    output = server.client("psql", "-X", "-v", "ON_ERROR_STOP=1", database=database, input=script)
     assert "WARNING" not in output
 
 

@@ -16,5 +16,6 @@ def cluster(request: pytest.FixtureRequest, cluster: Cluster, edition: str) -> C
     return request.getfixturevalue("portable_cluster") if edition == "portable" else cluster
 
 
-# For a test of what docs/portable.md lists as the C extension's alone.
+# For tests of what docs/portable.md lists as one edition's alone.
 extension_only = pytest.mark.parametrize("edition", ["extension"])
+portable_only = pytest.mark.parametrize("edition", ["portable"])

@@ -1,0 +1,62 @@
+"""The default payload limit, and the requests that cost PL/pgSQL the most."""
+
+import pytest
+
+from harness import wait_until
+from support import formats
+from support.editions import cluster, portable_only
+from support.errors import raises
+from support.processes import kilobytes
+from support.sql import value
+from support.threads import in_background
+
+pytestmark = portable_only
+
+LIMIT = 2**20
+
+
+def test_a_megabyte_unless_a_setting_says_more(db):
+    call = "SELECT idem_fingerprint(repeat('x', %s))"
+    assert value(db, call, LIMIT)
+    with raises("54000"):
+        db.execute(call, (LIMIT + 1,))
+    db.execute("SET idempotency.max_payload_size = '2MB'")
+    assert value(db, call, LIMIT + 1)
+
+
+def test_small_jsonb_whose_text_is_huge_is_refused(db):
+    for number in ("1e131071", "1e-16383"):
+        with raises("54000"):
+            db.execute("SELECT idem_fingerprint(%s::jsonb)", (f"[{','.join([number] * 100_000)}]",))
+    assert kilobytes(db.info.backend_pid, "VmHWM") < 150_000
+
+
+def test_depth_does_not_multiply_memory(db):
+    request = b'{"b": 1, "a": ' * 255 + b'"%s"' % (b"x" * 1_000_000) + b"}" * 255
+    assert value(db, "SELECT idem_fingerprint(%s)", request) == formats.fingerprint(request, "")
+    assert kilobytes(db.info.backend_pid, "VmHWM") < 150_000
+
+
+def test_an_exponent_is_longer_than_any_numeric(db):
+    def same(first, second):
+        return value(db, "SELECT idem_fingerprint(%s) = idem_fingerprint(%s)", first, second)
+
+    nines, power = "9" * 200_000, "1" + "0" * 200_000
+    assert same(f"10e{nines}", f"1e{power}") and same(f"0.1e{power}", f"1e{nines}")
+    assert same(f"10e-{power}", f"1e-{nines}") and not same(f"1e{power}", f"1e{nines}")
+
+
+@pytest.mark.parametrize("call", [
+    "idem_fingerprint('[' || repeat('[[1]],', 5000000) || '0]')",
+    """idem_webhook_verify('github', '{"x-hub-signature-256": "sha256=0"}', repeat('x', 30000000),
+                           ARRAY(SELECT generate_series(1, 20000)::text))"""],
+    ids=["fingerprint", "secrets"])
+def test_a_long_call_can_be_cancelled(connect, db, call):
+    observer, pid = connect(), db.info.backend_pid
+    db.execute("SET idempotency.max_payload_size = '32MB'")
+    running = in_background(db.execute, f"SELECT {call}")
+    wait_until(lambda: value(observer, "SELECT clock_timestamp() > query_start + '0.5 s'"
+                             " AND state = 'active' FROM pg_stat_activity WHERE pid = %s", pid))
+    db.cancel()
+    with raises("57014"):
+        running.result(60)
