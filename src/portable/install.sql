@@ -12,6 +12,7 @@ DECLARE
     home pg_catalog.text := coalesce(pg_catalog.current_schema(), 'public');
     installed pg_catalog.text;
     functions_before pg_catalog.oid[];
+    look_alike pg_catalog.text;
     added pg_catalog.regprocedure;
 BEGIN
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
@@ -100,6 +101,20 @@ CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text
 -- include webhooks.sql
 
 -- comments
+
+PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
+
+-- A body of the form RETURN ... was resolved just now, with the functions' schema on the path.
+-- An overload there that fitted better than the built-in one would run with the owner's rights.
+SELECT pg_describe_object(refclassid, refobjid, 0) INTO look_alike
+FROM pg_depend JOIN pg_proc AS ours ON (classid, objid) = ('pg_proc'::regclass, ours.oid)
+WHERE pronamespace = 'idem_store'::regnamespace AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)
+  AND (pg_identify_object(refclassid, refobjid, 0)).schema NOT IN ('idem_store', 'pg_catalog');
+IF FOUND THEN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = look_alike || ' would be called in place of the built-in one',
+        HINT = 'Drop it, or put another schema first on the search path.';
+END IF;
 
 -- Default privileges may have kept PUBLIC from the new functions, or let a role at the tables.
 FOR added IN SELECT oid FROM pg_proc WHERE starts_with(proname, 'idem_') AND oid <> ALL (functions_before) LOOP

@@ -154,6 +154,6 @@ END IF;
 
 -- An ordinary trigger does not fire under session_replication_role = replica.  Enabling all
 -- triggers, as pg_restore --disable-triggers does at its end, makes this an ordinary one again.
-IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'idem_store.reservations'::regclass AND tgenabled <> 'A') THEN
+IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'idem_store.reservations'::regclass::oid AND tgenabled <> 'A') THEN
     ALTER TABLE idem_store.reservations ENABLE ALWAYS TRIGGER reservation_is_closed;
 END IF;

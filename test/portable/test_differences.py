@@ -37,7 +37,7 @@ def test_only_drain_purges_and_it_commits_each_batch(connect, db):
     owner.execute(portable_script())
     assert "CALL idem_store.drain()" in notices[0]
 
-    db.execute("SELECT idem_once('s', '{a, b, c, d, e}', '1 us'), idem_once('s', '{f}')")
+    db.execute("SELECT idem_once('s', '{a, b, c, d, e}', '1 us'); SELECT idem_once('s', '{f}')")
     db.execute(LEASE)
     status = "SELECT preloaded, keys, expired, abandoned, last_purge_at <= now(), last_error" \
              " FROM idem_status()"

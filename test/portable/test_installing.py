@@ -54,7 +54,7 @@ def test_make_needs_no_compiler_and_no_server(edition, tmp_path):
     tools.mkdir()
     for name in ("make", "sed", "awk", "dirname"):
         (tools / name).symlink_to(shutil.which(name))
-    assert len(run("make", "portable", cwd=tmp_path, env={"PATH": tools}).splitlines()) == 1
+    assert len(run("make", "portable", cwd=tmp_path, env={"PATH": str(tools)}).splitlines()) == 1
     assert (tmp_path / "idempotency-portable.sql").read_text() == portable_script()
 
 
@@ -154,6 +154,14 @@ def test_look_alikes_are_never_used(cluster, empty):
         assert deliver("standard").handle(db).outcome == "new"
         assert value(db, "SELECT outcome FROM idem_lookup('s', 'other')") == "absent"
         db.execute("CALL idem_store.drain()")
+
+
+def test_an_overload_that_would_be_bound_for_good_is_refused(cluster, empty):
+    cluster.value("""CREATE FUNCTION times(integer, interval) RETURNS interval RETURN $2;
+                     CREATE OPERATOR * (FUNCTION = times, LEFTARG = integer, RIGHTARG = interval)
+                  """, database=empty)
+    with raises("55000"):
+        cluster.install(empty)
 
 
 def test_the_callers_settings_and_collation_change_nothing(connect, db):
