@@ -46,7 +46,7 @@ def exporter(server, database):
             process.terminate()
 
 
-@pytest.mark.parametrize("edition", ["preloaded", "not preloaded"])
+@pytest.mark.parametrize("edition", ["preloaded", "not preloaded", "portable"])
 def test_a_role_with_only_pg_monitor_scrapes(start_cluster, edition):
     server = start_cluster({
         "idempotency.purge_interval": 0,
