@@ -1,4 +1,4 @@
-"""make torture ARGS='[citus] --seed 7 --requests 100000 --crashes 10'"""
+"""make torture ARGS='[portable|citus] --seed 7 --requests 100000 --crashes 10'"""
 
 import argparse
 import random
@@ -10,11 +10,13 @@ from harness import Installation, workspace
 
 from .checker import check
 from .faults import Servers
+from .portable import Portable
 from .replicated import Replicated
 from .sharded import Sharded
 from .workload import torture
 
-TARGETS: dict[str, type[Servers]] = {"extension": Replicated, "citus": Sharded}
+TARGETS: dict[str, type[Servers]] = {"extension": Replicated, "portable": Portable,
+                                     "citus": Sharded}
 
 
 def show(title: str, counts: Counter[str]) -> None:
@@ -39,7 +41,9 @@ def main() -> int:
         print(f"{time.monotonic() - start:6.0f} s  {progress}", flush=True)
 
     with workspace() as folder:
-        installation = Installation(folder).install()
+        installation = Installation(folder)
+        if options.target != "portable":
+            installation.install()
         report(f"seed {options.seed}, {installation.config('--version')}")
         servers = TARGETS[options.target](installation, options.seed,
                                           options.synchronous_replay == "on")

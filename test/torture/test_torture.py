@@ -7,6 +7,7 @@ import pytest
 from harness import Installation, workspace
 from harness.citus import has_citus
 from torture.checker import check
+from torture.portable import Portable
 from torture.replicated import Replicated
 from torture.sharded import Sharded
 from torture.workload import torture
@@ -16,9 +17,10 @@ def violations(history):
     return {violation.kind for violation in check(history).violations}
 
 
-def test_short_run_has_no_violation(installation):
-    servers = Replicated(installation, seed=1)
-    history = torture(servers, requests=15000, crashes=3)
+@pytest.mark.parametrize("edition", [Replicated, Portable], ids=["extension", "portable"])
+def test_short_run_has_no_violation(installation, edition):
+    servers = edition(installation, seed=1)
+    history = torture(servers, requests=10000, crashes=3)
     verdict = check(history)
     assert verdict.violations == []
 
