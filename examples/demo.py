@@ -1,17 +1,20 @@
-"""The story of one customer's payments, played on a throwaway server.  Run it with "make demo"."""
+"""The story of one customer's payments, played on a throwaway server.
 
+Run it with "make demo" or, for the portable edition, "make demo ARGS=portable".
+"""
+
+import functools
 import json
 import sys
-from typing import Any
+from typing import Any, Callable
 
 import psycopg
 
-from harness import Cluster, Installation, wait_until, workspace
+from harness import Cluster, Installation, PortableCluster, wait_until, workspace
 
 Connection = psycopg.Connection[Any]
 
 SCHEMA = """
-    CREATE EXTENSION idempotency;
     CREATE TABLE payments (
         id              bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
         customer        text   NOT NULL,
@@ -53,20 +56,20 @@ def tell(event: str, answer: str) -> None:
     print(f"  {event:<46}{answer}".rstrip())
 
 
-def retries(server: Cluster, db: Connection) -> None:
+def retries(connect: Callable[[], Connection], db: Connection) -> None:
     print("\nkey 'rent'")
     tell("Alice pays 4200; the response is lost", request(db, "rent", 4200))
     tell("she retries", request(db, "rent", 4200))
     tell("the key is reused for 9900", request(db, "rent", 9900))
 
     print("key 'gym'")
-    with server.connect() as slow, slow.transaction():
+    with connect() as slow, slow.transaction():
         tell("a slow request has not committed yet", handle(slow, "gym", 3000))
         tell("a duplicate comes on another connection", request(db, "gym", 3000))
     tell("the first commits, and the duplicate retries", request(db, "gym", 3000))
 
     print("key 'books'")
-    doomed = server.connect()
+    doomed = connect()
     doomed.execute("BEGIN")
     handle(doomed, "books", 1500)
     killed = one(db, "SELECT pg_terminate_backend(%s, 10000)", doomed.info.backend_pid)[0]
@@ -93,21 +96,38 @@ def expiry(server: Cluster, db: Connection) -> None:
     print(f"  {payments} payments for {intents} intents")
 
     print("\nSELECT keys, expired, last_purge_at FROM idem_status()")
-    tell("with the purge turned off", "{} keys, {} expired".format(*status()))
-    server.reload({"idempotency.purge_interval": "1s"})
-    wait_until(lambda: status().last_purge_at and not status().expired)
-    tell("after the background worker has run",
-         "{} keys, {} expired, purged at {:%H:%M:%S}".format(*status()))
+    tell("before any purge", "{} keys, {} expired".format(*status()))
+    if isinstance(server, PortableCluster):
+        purge = "CALL idem_store.drain()"
+        db.execute(purge)
+    else:
+        purge = "the background worker has run"
+        server.reload({"idempotency.purge_interval": "1s"})
+        wait_until(lambda: status().last_purge_at and not status().expired)
+    tell(f"after {purge}", "{} keys, {} expired, purged at {:%H:%M:%S}".format(*status()))
+
+
+def throwaway_server(installation: Installation) -> tuple[Cluster, str]:
+    """A server for the edition that was asked for, and the role that owns its databases."""
+    if sys.argv[1:] == ["portable"]:
+        print("Starting a throwaway server that has none of the extension's files...", flush=True)
+        return PortableCluster(installation), PortableCluster.OWNER
+    if sys.argv[1:]:
+        sys.exit("usage: make demo [ARGS=portable]")
+    print("Building the extension and starting a throwaway server...", flush=True)
+    settings = {"shared_preload_libraries": "idempotency", "idempotency.purge_interval": 0}
+    return Cluster(installation.install(), settings), "postgres"
 
 
 def main() -> None:
-    print("Building the extension and starting a throwaway server...", flush=True)
-    settings = {"shared_preload_libraries": "idempotency", "idempotency.purge_interval": 0}
-    with workspace() as folder, Cluster(Installation(folder).install(), settings) as server:
-        with server.connect() as db:
-            db.execute(SCHEMA)
-            retries(server, db)
-            expiry(server, db)
+    with workspace() as folder:
+        server, owner = throwaway_server(Installation(folder))
+        with server:
+            connect = functools.partial(server.connect, server.create_database(), owner)
+            with connect() as db:
+                db.execute(SCHEMA)
+                retries(connect, db)
+                expiry(server, db)
 
 
 if __name__ == "__main__":

@@ -50,16 +50,19 @@ major_version() {
 	fi
 }
 
+# install_packages TASK [arguments]
 install_packages() {
 	local major
 	major=$(major_version)
 
-	need_program gcc
 	need_program python3 "$python"
-	need libssl-dev sh -c "echo '#include <openssl/evp.h>' | gcc $("$PG_CONFIG" --cppflags 2>/dev/null) -E -"
 	need "postgresql-$major" test -x "$("$PG_CONFIG" --bindir 2>/dev/null)/postgres"
-	need "postgresql-server-dev-$major" test -f "$("$PG_CONFIG" --includedir-server 2>/dev/null)/postgres.h"
 	need_module python3-psycopg psycopg
+	if [ "$*" != "demo portable" ]; then
+		need_program gcc
+		need libssl-dev sh -c "echo '#include <openssl/evp.h>' | gcc $("$PG_CONFIG" --cppflags 2>/dev/null) -E -"
+		need "postgresql-server-dev-$major" test -f "$("$PG_CONFIG" --includedir-server 2>/dev/null)/postgres.h"
+	fi
 
 	case $1 in
 	quick | test | test-matrix | test-assertions | test-memory)
@@ -88,10 +91,11 @@ install_packages() {
 	test)
 		need_program prometheus-postgres-exporter
 		need_program prometheus promtool
-		# Debian's pg_repack fits only Debian's server.  On any other its test is skipped.
+		# Debian's extensions fit only Debian's server.  On any other their tests are skipped.
 		local bindir=/usr/lib/postgresql/$major/bin
 		if $debian && [ "$("$PG_CONFIG" --bindir 2>/dev/null || echo "$bindir")" = "$bindir" ]; then
 			need "postgresql-$major-repack" test -x "$bindir/pg_repack"
+			need "postgresql-$major-cron" test -f "$bindir/../lib/pg_cron.so"
 		fi
 		;;&
 	bench | lint)

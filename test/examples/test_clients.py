@@ -1,6 +1,5 @@
 """The programs in examples/clients, on default driver settings, directly and through PgBouncer."""
 
-import contextlib
 import json
 import os
 import secrets
@@ -8,17 +7,15 @@ import shutil
 import subprocess
 import sys
 
-import psycopg
 import pytest
 
-from harness import ROOT, Cluster, free_port, run, wait_until
-from harness.installation import server_account
-from support.processes import is_listening, npm_install
+from harness import ROOT, Cluster, run
+from support.pooler import transaction_pool
+from support.processes import npm_install
 from support.sql import value
 
 EXAMPLES = ROOT / "examples/clients"
 JDBC_JAR = os.environ.get("JDBC_JAR", "/usr/share/java/postgresql.jar")
-PGBOUNCER = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
 PASSWORD = secrets.token_hex()
 
 NOTE = 'a "quote", a \\ backslash,\na new line, \\n, \\x00, 100%s, $1 ? \'é\' 🎟'
@@ -46,33 +43,8 @@ def server(installation):
 
 @pytest.fixture(scope="module")
 def pgbouncer(server):
-    """The port of a pool that gives each transaction the next of three server connections."""
-    port = free_port()
-    users, settings = server.folder / "users.txt", server.folder / "pgbouncer.ini"
-    users.write_text(f'"shop" "{PASSWORD}"\n')
-    settings.write_text("\n".join([
-        "[databases]", f"shop = host={server.host} port={server.port}",
-        "[pgbouncer]", "listen_addr = 127.0.0.1", f"listen_port = {port}", "unix_socket_dir =",
-        "auth_type = md5", f"auth_file = {users}", "pool_mode = transaction",
-        "default_pool_size = 3", "server_round_robin = 1",
-        "ignore_startup_parameters = extra_float_digits", ""]))
-    for path in (users, settings):
-        path.chmod(0o644)
-
-    def listening():
-        assert process.poll() is None
-        return is_listening(port)
-
-    with subprocess.Popen([PGBOUNCER, settings], **server_account()) as process:
-        try:
-            wait_until(listening)
-            dsn = f"host=127.0.0.1 port={port} dbname=shop user=shop password={PASSWORD}"
-            with contextlib.ExitStack() as stack:
-                clients = [stack.enter_context(psycopg.connect(dsn)) for _ in range(3)]
-                assert len({value(db, "SELECT pg_backend_pid()") for db in clients}) == 3
-            yield port
-        finally:
-            process.kill()
+    with transaction_pool(server, "shop", "shop", PASSWORD) as port:
+        yield port
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """The Makefile's tasks, as a newcomer runs them."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -38,8 +39,7 @@ def test_a_task_installs_every_module_that_it_imports(task, program):
     assert "psycopg" in foreign and foreign <= set(installed)
 
 
-def test_the_demo_tells_the_story():
-    story = run("make", "-s", "demo", cwd=ROOT)
+def check_the_story(story):
     outcomes = [word for word in story.split()
                 if word in ("new", "replay", "mismatch", "in_progress")]
     assert outcomes == ["new", "replay", "mismatch", "new", "in_progress", "replay", "new", "new",
@@ -47,6 +47,24 @@ def test_the_demo_tells_the_story():
     for line in ("UNIQUE stopped the insert", "4 payments for 4 intents", "4 keys, 1 expired",
                  "3 keys, 0 expired, purged at"):
         assert line in story
+
+
+def test_the_demo_tells_the_story():
+    check_the_story(run("make", "-s", "demo", cwd=ROOT))
+
+
+def test_the_portable_demo_neither_uses_nor_installs_a_compiler_or_headers(installation, tmp_path):
+    programs = {name: "exit 1" for name in ("gcc", "cc", "apt-get", "sudo")}
+    programs["pg_config"] = (f'[ "$1" = --includedir-server ] && echo {tmp_path}/include/server || '
+                             f'exec {shutil.which(installation.system_pg_config)} "$@"')
+    for name, script in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    bare = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}", "PG_CONFIG": "pg_config"}
+
+    check_the_story(run("make", "-s", "demo", "ARGS=portable", cwd=ROOT, env=bare))
+    with pytest.raises(RuntimeError, match="libssl-dev postgresql-server-dev"):
+        run("make", "-s", "demo", cwd=ROOT, env=bare)
 
 
 def test_an_interrupted_task_leaves_no_server_and_no_files():
