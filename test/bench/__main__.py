@@ -7,7 +7,8 @@ from harness import ROOT, Installation, workspace
 
 from . import chart
 
-PARTS = ["keys", "payments", "purge", "scale", "import", "citus", "cache", "payloads"]
+PARTS = ["keys", "payments", "purge", "scale", "import", "citus", "cache", "payloads",
+         "portable"]
 
 
 def main() -> None:
