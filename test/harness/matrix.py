@@ -2,26 +2,17 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
-from .installation import ROOT, run
-from .programs import cached
+from .conda import environment
+from .installation import ROOT
 
 VERSIONS = (14, 15, 16, 17, 18)
 
 
 def pg_config_of(version: int) -> str:
-    def install(prefix: Path) -> None:
-        if not shutil.which("micromamba"):
-            raise RuntimeError(f"PostgreSQL {version} is installed by micromamba, which is missing")
-        print(f"Installing PostgreSQL {version} with micromamba in {prefix}", flush=True)
-        run("micromamba", "create", "--yes", "--prefix", prefix, "--override-channels",
-            "--channel", "conda-forge", f"postgresql={version}", umask=0o022)
-
-    return str(cached(str(version), install) / "bin/pg_config")
+    return str(environment(str(version), f"postgresql={version}") / "bin/pg_config")
 
 
 def main() -> int:
