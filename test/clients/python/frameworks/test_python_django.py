@@ -1,0 +1,402 @@
+"""What the conformance suite cannot show of Django and REST framework, and of leases."""
+
+import contextlib
+import hmac
+import io
+import json
+import os
+import time
+from urllib.parse import urlencode
+
+import django
+import psycopg
+import pytest
+from django.conf import settings
+from django.core.management import CommandError, call_command
+from django.db import DatabaseError, connection, transaction
+from django.http import HttpResponse, JsonResponse
+from django.test import Client, TestCase, override_settings
+from django.test.client import MULTIPART_CONTENT, encode_multipart
+from django.urls import clear_url_caches, path
+
+from pg_idempotency import UsageError
+from pg_idempotency.django import finish_abandoned, idempotent, jobs, leased, webhook
+
+settings.configure(
+    SECRET_KEY="test", ALLOWED_HOSTS=["*"], ROOT_URLCONF=__name__,
+    INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "pg_idempotency.django"],
+    DATABASES={"default": {"ENGINE": "django.db.backends.postgresql",
+                           "NAME": os.environ["PGDATABASE"]}})
+django.setup()
+
+from rest_framework.decorators import api_view  # noqa: E402
+from rest_framework.response import Response  # noqa: E402
+from rest_framework.views import APIView  # noqa: E402
+
+urlpatterns = []
+ALICE = {"scope": lambda request: "alice"}
+
+
+@pytest.fixture(autouse=True)
+def forget_jobs():
+    jobs.clear()
+
+
+@pytest.fixture
+def atomic_requests(monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+
+
+def serve(view, **options):
+    """Make a view the site's only one, and return a function that sends it a request."""
+    urlpatterns[:] = [path("", view)]
+    clear_url_caches()
+    client = Client(headers={"Idempotency-Key": "k"}, **options)
+    return lambda data="{}", kind="application/json", method="POST", **extra: client.generic(
+        method, "/", data, kind, **extra)
+
+
+def execute(sql, *parameters):
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters or None)
+        return cursor.fetchall() if cursor.description else None
+
+
+def insert(note="paid"):
+    execute("INSERT INTO payments (note) VALUES (%s)", note)
+
+
+def pay(*arguments):
+    insert()
+    return JsonResponse({}, status=201)
+
+
+def api(method):
+    return type("View", (APIView,), {"authentication_classes": [], "post": method}).as_view()
+
+
+def is_replay(response):
+    return response.get("Idempotent-Replayed") == "true"
+
+
+def test_a_request_takes_no_more_round_trips_than_an_unprotected_one(watch):
+    send = serve(idempotent(**ALICE)(pay))
+    connection.ensure_connection()
+    with watch(connection.connection) as unprotected, transaction.atomic():
+        insert()
+    with watch(connection.connection) as first:
+        assert send('"a secret"').status_code == 201
+    with watch(connection.connection) as replay:
+        assert is_replay(send('"a secret"'))
+    assert (unprotected.round_trips, first.round_trips, replay.round_trips) == (3, 3, 2)
+    assert "idem_complete" in first.sql and "alice" not in first.sql
+
+
+def test_a_webhooks_secret_is_not_in_the_sql_and_it_needs_no_csrf_token(watch, notes):
+    send = serve(webhook(scope="shop", provider="github", secrets=lambda: ["old", "s3cret"])(pay),
+                 enforce_csrf_checks=True)
+    headers = {"X-GitHub-Delivery": "1",
+               "X-Hub-Signature-256": "sha256=" + hmac.new(b"s3cret", b"a=1", "sha256").hexdigest()}
+    connection.ensure_connection()
+    with (override_settings(MIDDLEWARE=["django.middleware.csrf.CsrfViewMiddleware"]),
+          watch(connection.connection) as traffic):
+        assert [send("a=1", "application/x-www-form-urlencoded", headers=headers).status_code
+                for _ in range(2)] == [201, 201]
+    assert "idem_webhook_receive" in traffic.sql and "s3cret" not in traffic.sql
+    assert notes() == ["paid"]
+
+
+def test_an_anonymous_caller_is_refused(notes):
+    assert (serve(idempotent()(pay))().status_code, notes()) == (403, [])
+
+
+def test_what_cannot_be_atomic_or_authenticated_is_refused():
+    async def view(request):
+        pass
+
+    with pytest.raises(UsageError, match="async view"):
+        idempotent()(view)
+    with pytest.raises(UsageError, match="below @api_view"):
+        idempotent()(api_view(["POST"])(pay))
+
+
+def test_a_view_that_marks_its_transaction_for_rollback_cannot_succeed(notes):
+    send = serve(idempotent(**ALICE)(lambda request: [pay(), transaction.set_rollback(True)][0]))
+    with pytest.raises(UsageError, match="marked for rollback"):
+        send()
+    assert notes() == []
+
+
+def test_a_write_after_the_views_own_rollback_is_not_committed(notes):
+    with pytest.raises(DatabaseError, match="no reservation"):
+        serve(idempotent(**ALICE)(lambda request: execute("ROLLBACK") or pay()))()
+    assert notes() == []
+
+
+def test_a_duplicate_may_wait_and_a_key_may_live_longer(db):
+    send = serve(idempotent(**ALICE, wait="200 ms", ttl="3 days")(pay))
+    with db.transaction(force_rollback=True):
+        db.execute("SELECT idem_reserve('alice', 'k', '')")
+        start = time.monotonic()
+        assert send().status_code == 409 and time.monotonic() - start >= 0.2
+    send()
+    assert execute("SELECT expires_at > now() + '71 h' FROM idem_inspect('alice')") == [(True,)]
+
+
+@pytest.mark.parametrize("kind", ["function", "method"])
+def test_atomic_requests(atomic_requests, notes, kind):
+    seen = []
+
+    @idempotent(**ALICE)
+    def view(*arguments):
+        insert()
+        transaction.on_commit(lambda: seen.append(notes()))
+        return HttpResponse(status=int(arguments[-1].headers["X-Status"]))
+
+    send = serve(view if kind == "function" else api(view))
+    answers = [send(headers={"X-Status": status}) for status in ("503", "201", "200")]
+    assert [answer.status_code for answer in answers] == [503, 201, 201]
+    assert (seen, notes()) == ([["paid"]], ["paid"])
+
+
+FORM = "application/x-www-form-urlencoded"
+
+
+def multipart(fields, boundary="BoUnDaRy"):
+    return encode_multipart(boundary, fields), f"multipart/form-data; boundary={boundary}"
+
+
+@pytest.mark.parametrize("method", ["POST", "PUT", "PATCH"])
+@pytest.mark.parametrize("encode", [lambda fields, boundary: (urlencode(fields), FORM), multipart],
+                         ids=["urlencoded", "multipart"])
+def test_a_form_counts_by_its_fields_whatever_the_method(method, encode):
+    send = serve(idempotent(**ALICE)(pay))
+    assert send(*encode({"a": 1, "b": 2}, "one"), method).status_code == 201
+    assert is_replay(send(*encode({"b": 2, "a": 1}, "two"), method))
+    assert send(*encode({"a": 1, "b": 3}, "one"), method).status_code == 422
+
+
+def test_an_empty_form_is_a_request_like_any_other():
+    send = serve(idempotent(**ALICE)(pay))
+    assert send(*multipart({}, "one")).status_code == 201
+    assert is_replay(send(*multipart({}, "two")))
+    assert send("no form at all, but long enough", MULTIPART_CONTENT).status_code == 422
+
+
+@override_settings(DATA_UPLOAD_MAX_MEMORY_SIZE=1000, FILE_UPLOAD_MAX_MEMORY_SIZE=1000)
+def test_an_upload_that_goes_to_disk_counts_by_its_content():
+    send = serve(idempotent(**ALICE)(lambda request: HttpResponse(request.FILES["file"].read())))
+    content = b"x" * 200_000
+    assert send(*multipart({"file": io.BytesIO(content)})).content == content
+    assert send(*multipart({"file": io.BytesIO(content + b"y")})).status_code == 422
+
+
+@pytest.mark.parametrize("body", [("{\"a\": 1}", "application/json"), ("a=1", FORM),
+                                  multipart({"a": 1})], ids=["json", "urlencoded", "multipart"])
+@pytest.mark.parametrize("kind", ["function", "method"])
+def test_a_body_that_was_thrown_away_is_never_the_empty_request(notes, body, kind):
+    inner = idempotent(**ALICE)(pay)
+    inner = inner if kind == "function" else api(inner)
+
+    def view(request):
+        request.read()
+        assert not request.POST  # Django hides the loss.
+        return inner(request)
+
+    with pytest.raises(UsageError, match="thrown away"):
+        serve(view)(*body)
+    assert notes() == []
+
+
+def test_a_body_that_is_cut_short_or_chunked_is_refused(notes):
+    send = serve(idempotent(**ALICE)(pay))
+    assert send("amount=4200", FORM, **{"wsgi.input": io.BytesIO(b"amount=42")}).status_code == 400
+    for kind in ("application/json", FORM):
+        assert send("", CONTENT_TYPE=kind, HTTP_TRANSFER_ENCODING="chunked").status_code == 411
+    assert notes() == []
+
+
+def test_json_that_rest_framework_has_parsed_is_the_same_request():
+    inner = idempotent(**ALICE)(lambda view, request: Response(request.data, 201))
+    assert serve(api(inner))('{"a": 1.50, "b": 9007199254740993}').status_code == 201
+
+    def as_the_csrf_check_does(view, request):
+        assert not request.POST
+        return inner(view, request)
+
+    send = serve(api(as_the_csrf_check_does))
+    assert is_replay(send('{"b": 9007199254740993, "a": 1.5}'))
+    assert send('{"a": 1.5, "b": 9007199254740992}').status_code == 422
+
+
+def lease_of(work, view=lambda request: {"amount": 42}, **options):
+    return leased("charge", work, **ALICE, **options)(view)
+
+
+def charge(lease):
+    key = lease.step("charge", lambda key: key)
+    lease.begin()
+    execute("INSERT INTO keyed DEFAULT VALUES")
+    return JsonResponse({"key": key, "input": lease.input}, status=201)
+
+
+def fails_once(lease):
+    lease.step("charge", lambda key: key if lease.attempt > 1 else 1 / 0)
+    lease.begin()
+    return pay()
+
+
+def test_the_last_transaction_of_a_lease_knows_its_key(db):
+    assert serve(lease_of(charge))().json()["input"] == {"amount": 42}
+    assert db.execute("SELECT key FROM keyed").fetchall() == [("k",)]
+
+
+def test_a_failure_before_the_first_step_leaves_nothing(notes):
+    send = serve(lease_of(lambda lease: HttpResponse(status=503), lambda request: insert()))
+    assert send().status_code == 503
+    assert (notes(), execute("SELECT key FROM idem_inspect('alice')")) == ([], [])
+
+
+@pytest.mark.parametrize("wrap", [lambda: idempotent(**ALICE)(pay), lambda: lease_of(charge)],
+                         ids=["plain", "leased"])
+def test_a_body_past_the_databases_limit_is_413(wrap):
+    execute("SET idempotency.max_payload_size = '1MB'")
+    status = serve(wrap())("x" * (2**20 + 1), "text/plain").status_code
+    execute("RESET idempotency.max_payload_size")
+    assert status == 413
+
+
+def test_a_leased_view_may_answer_by_itself(notes):
+    send = serve(lease_of(pytest.fail, pay))
+    assert (send().status_code, is_replay(send()), notes()) == (201, True, ["paid"])
+
+
+def test_a_safe_method_reaches_no_gateway():
+    with pytest.raises(UsageError, match="GET request takes no lease"):
+        serve(lease_of(pytest.fail))(method="GET")
+
+
+def step_twice(lease):
+    for _ in range(2):
+        lease.step("charge", str)
+
+
+def step_too_late(lease):
+    lease.begin()
+    lease.step("charge", pytest.fail)
+
+
+def step_in_a_block(lease):
+    with transaction.atomic():
+        lease.step("charge", pytest.fail)
+
+
+def roll_back_and_answer(lease):
+    lease.step("charge", str)
+    lease.begin()
+    insert()
+    execute("ROLLBACK")
+    return pay()
+
+
+@pytest.mark.parametrize("work, message", [
+    (step_twice, "two steps"), (step_too_late, "was completing"),
+    (step_in_a_block, "atomic block"), (lambda lease: pay(), "call lease.begin"),
+    (lambda lease: lease.step("charge", lambda key: lease.begin()), "was in a step"),
+    (roll_back_and_answer, "no reservation"), (lambda lease: {}, "HttpResponse was expected")])
+def test_work_that_breaks_a_rule_completes_nothing(notes, work, message):
+    with pytest.raises((UsageError, DatabaseError), match=message):
+        serve(lease_of(work))()
+    assert notes() == [] and not connection.in_atomic_block
+    assert execute("SELECT status FROM idem_inspect('alice')") in ([], [(None,)])
+
+
+def test_one_name_has_one_work():
+    lease_of(charge)
+    with pytest.raises(UsageError, match="two functions"):
+        lease_of(pay)
+
+
+def test_a_lease_does_not_start_inside_a_transaction(atomic_requests):
+    view = api(lease_of(charge, lambda view, request: {}))
+    with pytest.raises(UsageError, match="non_atomic_requests"):
+        serve(view)()
+    with override_settings(IDEMPOTENCY_TEST_MODE=True):
+        with pytest.raises(RuntimeError, match="durable"):
+            serve(view)()
+    assert serve(transaction.non_atomic_requests(view))().status_code == 201
+
+
+def leave_lease(progress, key="k"):
+    execute("""SELECT idem_checkpoint('alice', key, token, %s, '0')
+               FROM idem_http_reserve('alice', 'POST', '/', %s, '{}', lease => '1 min')""",
+            progress and json.dumps(progress), key)
+
+
+@pytest.mark.parametrize("progress", [None, {"payment": 7}, [7], {"name": "refund"}])
+def test_another_programs_lease_is_left_alone(progress):
+    leave_lease(progress)
+    for wrap in (lease_of, idempotent(**ALICE)):
+        with pytest.raises(UsageError, match="lease"):
+            serve(wrap(pytest.fail))()
+    assert finish_abandoned() == []
+    assert execute("SELECT attempt, state FROM idem_inspect('alice')") == [(1, "lapsed")]
+
+
+def test_an_adopted_lease_keeps_to_three_arguments():
+    leave_lease({"payment": 7})
+    send = serve(lease_of(charge, adopt=lambda progress: progress.get("payment")))
+    [(key,)] = execute("SELECT idem_downstream_key('alice', 'k', 'charge')::text")
+    assert send().json() == {"input": 7, "key": key}
+
+
+def test_the_finisher_goes_on_after_a_failure_and_says_so(notes):
+    serve(lease_of(lambda lease: 1 / lease.input and lease.begin() and pay()))
+    for number in (0, 1):
+        leave_lease({"name": "charge", "input": number}, f"k{number}")
+    with pytest.raises(CommandError, match="1 left"):
+        call_command("idempotency_finish", stdout=(output := io.StringIO()))
+    assert output.getvalue() == "charge 'alice' 'k0': ZeroDivisionError\ncharge 'alice' 'k1': 201\n"
+    assert notes() == ["paid"]
+
+
+def test_the_purge_takes_more_than_a_batch(db):
+    db.execute("""SELECT idem_once('queue', array_agg(n::text), '1 microsecond')
+                  FROM generate_series(1, 2500) n""")
+    db.execute("SELECT idem_once('queue', '{live}')")
+    call_command("idempotency_purge", stdout=(output := io.StringIO()))
+    assert output.getvalue() == "2500 deleted\n"
+    assert execute("SELECT key FROM idem_inspect('queue')") == [("live",)]
+
+
+class InsideATestCase(TestCase):
+    def test_test_mode_is_never_inferred(self):
+        with pytest.raises(UsageError, match="IDEMPOTENCY_TEST_MODE"):
+            serve(lease_of(charge))()
+
+    @override_settings(IDEMPOTENCY_TEST_MODE=True)
+    def test_a_request_fails_succeeds_and_replays(self):
+        statuses = [201, 500]
+
+        def view(request):
+            transaction.on_commit(print)
+            return HttpResponse(pay().content, status=statuses.pop())
+
+        send = serve(idempotent(**ALICE)(view))
+        with self.captureOnCommitCallbacks() as callbacks:
+            assert [send().status_code, send().status_code, is_replay(send())] == [500, 201, True]
+        assert (len(callbacks), execute("SELECT count(*) FROM payments")) == (1, [(1,)])
+        with psycopg.connect() as other:
+            assert other.execute("SELECT count(*) FROM payments").fetchone() == (0,)
+
+    @override_settings(IDEMPOTENCY_TEST_MODE=True)
+    def test_a_lease_is_in_progress_and_then_resumed(self):
+        def work(lease):
+            assert lease.step("duplicate", lambda key: send().status_code) == 409
+            return fails_once(lease)
+
+        send = serve(lease_of(work))
+        with contextlib.suppress(ZeroDivisionError):
+            send()
+        assert execute("SELECT state FROM idem_inspect('alice')") == [("lapsed",)]
+        assert (send().status_code, is_replay(send())) == (201, True)

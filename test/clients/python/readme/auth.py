@@ -1,0 +1,2 @@
+def current_user() -> str:
+    return "user-42"

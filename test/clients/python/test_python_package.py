@@ -1,0 +1,110 @@
+"""The Python package as people install it, outside the checkout and on either edition."""
+
+import contextlib
+import functools
+import re
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, Cluster, run
+from harness.conda import frameworks_python
+from harness.portable import PortableCluster
+
+HERE = Path(__file__).parent
+README = (ROOT / "clients/python/README.md").read_text()
+
+
+def pip(*arguments):
+    return run(frameworks_python(), "-m", "pip", *arguments, "--no-build-isolation", "--no-deps",
+               "--no-index", "--no-cache-dir")
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The folder in which the package has been installed, from a wheel or from git."""
+    folder = tmp_path_factory.mktemp("python")
+    source = shutil.copytree(ROOT, folder / "source",
+                             ignore=shutil.ignore_patterns(".git", "node_modules", "test"))
+    run("sh", "-c", "git init -q && git add . && git -c user.name=test -c user.email=test@localhost"
+        " -c commit.gpgsign=false commit -qm copy", cwd=source)
+
+    @functools.cache
+    def install(way):
+        package = f"git+{source.as_uri()}#subdirectory=clients/python"
+        if way == "wheel":
+            pip("wheel", "--wheel-dir", folder, source / "clients/python")
+            (package,) = folder.glob("*.whl")
+            assert run("git", "status", "--short", cwd=source) == ""
+        pip("install", "--target", folder / way, package)
+        return folder / way
+    return install
+
+
+@pytest.fixture(scope="module")
+def servers(installation):
+    """A server for each edition.  The portable one's has no extension to offer."""
+    with contextlib.ExitStack() as stack:
+        @functools.cache
+        def server_for(edition):
+            kind = Cluster if edition == "extension" else PortableCluster
+            server = stack.enter_context(kind(installation, {"idempotency.purge_interval": 0}))
+            server.value("CREATE ROLE shop LOGIN CREATEDB")
+            server.value("ALTER ROLE shop SET lock_timeout = '1 min'")
+            return server
+        yield server_for
+
+
+def environment(server, site):
+    """That of an application, whose role owns a new, empty database and is no superuser."""
+    database = server.create_database("OWNER shop", extension=False)
+    return {**server.environment(database), "PGUSER": "shop", "PYTHONPATH": str(site)}
+
+
+@pytest.mark.parametrize("edition", ["extension", "portable"])
+@pytest.mark.parametrize("suite", sorted(path.name for path in HERE.glob("frameworks/test_*.py")))
+def test_with_the_frameworks(installed, servers, suite, edition):
+    run(frameworks_python(), "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider",
+        "-c", "/dev/null", "--rootdir", ".", "--confcutdir", ".", suite, cwd=HERE / "frameworks",
+        env={**environment(servers(edition), installed("wheel")), "EDITION": edition})
+
+
+def test_the_wheel_is_typed_and_has_the_projects_version(installed):
+    version = re.findall(r"default_version = '(.*)'", (ROOT / "idempotency.control").read_text())[0]
+    site = installed("wheel")
+    names = zipfile.ZipFile(site.parent / f"pg_idempotency-{version}-py3-none-any.whl").namelist()
+    assert "pg_idempotency/py.typed" in names
+    assert f"pg_idempotency-{version}.dist-info/licenses/LICENSE" in names
+    assert f'VERSION = "{version}"' in (site / "pg_idempotency/installing.py").read_text()
+
+
+@pytest.mark.parametrize("way, edition", [("wheel", "portable"), ("git", "extension")])
+def test_the_readmes_examples_run(installed, servers, tmp_path, way, edition):
+    """Each block names its file, and is added to what the folder "readme" has of that file."""
+    shop = shutil.copytree(HERE / "readme", tmp_path / "shop")
+    blocks = re.findall(r"^```python\n# (\w+\.py)\n(.*?)^```", README, re.DOTALL | re.MULTILINE)
+    assert len(blocks) == README.count("```python")
+    for name, code in blocks:
+        with open(shop / name, "a") as file:
+            file.write(code)
+
+    server, site = servers(edition), installed(way)
+    django = functools.partial(run, frameworks_python(), "-m", "django", cwd=tmp_path, env={
+        **(env := environment(server, site)), "DJANGO_SETTINGS_MODULE": "shop.settings"})
+    django("migrate")
+    assert django("idempotency_purge") == "0 deleted\n"
+    assert server.value("SELECT count(*) FROM pg_extension WHERE extname = 'idempotency'",
+                        database=env["PGDATABASE"]) == (edition == "extension")
+    assert "Ran 3 tests" in django("test", "shop.tests", "shop.more_tests")
+
+    # Our own Python's psycopg is the older one, and it needs no framework for this.
+    for python, script, output in ((frameworks_python(), "call_app.py", "201 1 None\n201 1 true\n"),
+                                   (frameworks_python(), "consumer.py", "1 False\n1 True\n"),
+                                   (sys.executable, "consumer.py", "1 False\n1 True\n")):
+        env = environment(server, site)
+        with server.connect(env["PGDATABASE"], "shop") as db:
+            db.execute("CREATE TABLE payments (id serial, amount bigint)")
+        assert run(python, "-W", "ignore", script, cwd=shop, env=env) == output
