@@ -54,10 +54,10 @@ def notify(charge: Json) -> None:
             return
 
 
-def charge_card(request: Json) -> tuple[int, Json]:
+def charge_card(key: str, request: Json) -> tuple[int, Json]:
     if request["card"] == "declined":
         return 402, {"error": "card declined"}
-    charge = {"id": "ch_" + uuid.uuid4().hex, **request}
+    charge = {"id": "ch_" + uuid.uuid4().hex, "key": key, **request}
     charges[charge["id"]] = charge
     if control["webhooks"]:
         threading.Thread(target=notify, args=[charge], daemon=True).start()
@@ -68,7 +68,7 @@ def charge_once(key: str, request: Json) -> tuple[int, Json]:
     if control["mode"] == "fail":
         return 500, {"error": "out of order"}
     if key not in answers:
-        answers[key] = (request, *charge_card(request))
+        answers[key] = (request, *charge_card(key, request))
     first, status, body = answers[key]
     changed.wait_for(lambda: control["mode"] != "hang")
     return (status, body) if request == first else (422, {"error": "key used for another request"})

@@ -11,7 +11,8 @@ import sys
 from pathlib import Path
 from typing import Iterator
 
-from harness import Cluster, Installation, run, workspace
+from harness import ROOT, Cluster, Installation, run, workspace
+from harness.conda import frameworks_python
 
 HERE = Path(__file__).parent
 
@@ -33,7 +34,7 @@ The cached catalogue, in the current version and in the deprecated one:
   curl -i {api}/api/v2/events/
   curl -i {api}/api/v1/events/ {alice}
 
-To run the management commands api_usage and finish_payments:
+To run the management commands api_usage, idempotency_finish and idempotency_purge:
 
   (. {env_file}; {python} {manage} api_usage v1)
 
@@ -56,8 +57,9 @@ class Service:
     def start(self, environment: dict[str, str]) -> None:
         descriptor = self.listener.fileno()
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "gunicorn", "--bind", f"fd://{descriptor}", "--preload",
-             "--pid", str(self.pid_file), "--log-level", "warning", *self.arguments],
+            [frameworks_python(), "-m", "gunicorn", "--bind", f"fd://{descriptor}", "--preload",
+             "--pid", str(self.pid_file), "--no-control-socket", "--log-level", "warning",
+             *self.arguments],
             cwd=HERE, env=environment, pass_fds=[descriptor], start_new_session=True)
 
     def kill(self) -> None:
@@ -88,6 +90,7 @@ class Stack:
             "WEBHOOK_URL": self.api.url + "/webhooks/gateway/",
             "WEBHOOK_SECRET": "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode(),
             "no_proxy": "127.0.0.1",
+            "PYTHONPATH": str(ROOT / "clients/python"),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
 
@@ -96,7 +99,7 @@ class Stack:
                 **self.settings}
 
     def manage(self, *arguments: str) -> str:
-        return run(sys.executable, HERE / "manage.py", *arguments, env=self.environment())
+        return run(frameworks_python(), HERE / "manage.py", *arguments, env=self.environment())
 
 
 @contextlib.contextmanager
@@ -123,7 +126,7 @@ def main() -> None:
         print(TRY_IT.format(
             api=stack.api.url, gateway=stack.gateway.url, alice="-H 'Authorization: Token alice'",
             reservation='{"event": 1, "seats": 2}', payment='{"card": "visa"}',
-            env_file=env_file, python=sys.executable, manage=HERE / "manage.py"), flush=True)
+            env_file=env_file, python=frameworks_python(), manage=HERE / "manage.py"), flush=True)
         signal.pause()
 
 

@@ -122,6 +122,18 @@ def test_a_lost_database_connection_frees_the_key(shop):
     assert shop.count("reservation") == 1
 
 
+def test_an_expired_key_pays_another_amount_under_another_downstream_key(shop):
+    """The gateway still remembers the first downstream key, and would refuse it with 422."""
+    shop.reserve()
+    shop.reserve(seats=3)
+    assert shop.pay().status == 201
+    shop.db.execute("UPDATE idem_store.keys SET expires_at = now()")
+    assert shop.pay(reservation=2).status == 201
+    first, second = shop.charges()
+    assert (first["amount_cents"], second["amount_cents"]) == (8400, 12600)
+    assert first["key"] != second["key"]
+
+
 def test_delete_needs_no_key(shop):
     shop.reserve()
     assert shop.call("DELETE", "reservations/1/", user="bob").status == 404

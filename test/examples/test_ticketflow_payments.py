@@ -98,14 +98,15 @@ def test_the_application_is_killed_after_the_charge_and_the_client_retries(shop)
 
 def test_the_application_is_killed_after_the_charge_and_a_job_finishes(shop):
     crash_after_the_charge(shop)
-    assert shop.stack.manage("finish_payments") == ""
+    assert shop.stack.manage("idempotency_finish") == ""
 
     shop.lapse_leases()
     shop.gateway_mode("fail")
     with pytest.raises(RuntimeError, match="1 left for the next run"):
-        shop.stack.manage("finish_payments")
+        shop.stack.manage("idempotency_finish")
     shop.gateway_mode("ok")
-    assert shop.stack.manage("finish_payments") == "payment 1, attempt 3: 201\n"
+    assert shop.stack.manage("idempotency_finish") == "payment 'user-1' 'pay': 201\n"
+    assert attempts(shop) == 3
 
     retry = shop.pay()
     assert (retry.status, retry.replayed, retry.json()["status"]) == (201, True, "succeeded")
@@ -117,7 +118,7 @@ def test_a_holder_that_was_taken_over_steps_aside(shop):
     new = in_background(shop.pay)
     wait_until(lambda: attempts(shop) == 2)
     shop.gateway_mode("ok")
-    assert old.result().status == 409 and "taken this payment over" in old.result().json()["detail"]
+    assert old.result().status == 409 and "taken this request over" in old.result().json()["detail"]
     assert new.result().status == 201
     assert shop.pay().lasting() == new.result().lasting()
 
@@ -159,24 +160,50 @@ def test_ten_tabs_with_ten_keys(shop):
 
 def test_a_retry_after_both_we_and_the_gateway_have_forgotten_the_key(shop):
     first = shop.pay()
-    shop.reserve()
     shop.db.execute("UPDATE idem_store.keys SET expires_at = now()")
     shop.gateway_mode("fail")  # so that any call to it shows
 
     assert shop.pay(card="amex").status == 422
-    assert shop.pay(reservation=2).status == 422
     retry = shop.pay()
     assert not retry.replayed and retry.lasting() == first.lasting()
+
+
+@pytest.mark.parametrize("finisher", ["client", "job"])
+def test_a_lease_taken_without_the_package_keeps_its_downstream_key(shop, finisher):
+    """The earlier code saved only the payment's id, and died after the gateway had charged."""
+    with shop.db.transaction():
+        shop.db.execute("""
+            SELECT idem_checkpoint('user-1', key, token, '{"payment": 1}', lease => '0')
+            FROM idem_http_reserve('user-1', 'POST', '/api/v2/reservations/1/payments/', 'pay',
+                                   '{"card": "visa"}', lease => '30 s');
+            INSERT INTO ticketflow_payment (customer_id, reservation_id, idempotency_key, card,
+                                            amount_cents, status)
+            VALUES (1, 1, 'pay', 'visa', 8400, 'pending')""")
+    began_with = value(shop.db, "SELECT idem_downstream_key('user-1', 'pay', 'charge')::text")
+    charge = shop.gateway("POST", "/charges",
+                          {"amount_cents": 8400, "card": "visa", "reference": 1},
+                          idempotency_key=began_with).json()
+
+    # An attempt that fails saves progress again, and must not change the key either.
+    shop.gateway_mode("fail")
+    assert shop.pay().status == 503
+    shop.gateway_mode("ok")
+    if finisher == "job":
+        shop.stack.manage("idempotency_finish")
+    reply = shop.pay()
+    assert (reply.json()["charge"], reply.replayed) == (charge["id"], finisher == "job")
 
 
 def test_the_table_itself_refuses_a_second_payment(shop):
     shop.pay()
     shop.reserve()
-    for reservation, key, sqlstate in ((2, "pay", "23505"), (1, "new", "23505"), (2, "", "23514")):
+    # A declined payment is no second payment, so only its key can be at fault.
+    for *payment, sqlstate in ((1, "pay", "declined", "23505"), (1, "new", "succeeded", "23505"),
+                               (2, "", "succeeded", "23514")):
         with raises(sqlstate):
             shop.db.execute("""INSERT INTO ticketflow_payment (customer_id, reservation_id,
                                    idempotency_key, card, amount_cents, status)
-                               VALUES (1, %s, %s, 'visa', 1, 'succeeded')""", (reservation, key))
+                               VALUES (1, %s, %s, 'visa', 1, %s)""", payment)
 
 
 def test_paying_and_cancelling_exclude_each_other(shop):

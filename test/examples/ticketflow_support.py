@@ -67,8 +67,8 @@ class Shop:
         return self.call("POST", f"reservations/{reservation}/payments/", {"card": card}, key=key,
                          **options)
 
-    def gateway(self, method: str, path: str, body: object = None) -> Reply:
-        return send(self.stack.gateway.port, method, path, body)
+    def gateway(self, method: str, path: str, body: object = None, **options: Any) -> Reply:
+        return send(self.stack.gateway.port, method, path, body, **options)
 
     def gateway_mode(self, mode: str) -> None:
         assert self.gateway("PUT", "/control", {"mode": mode, "webhooks": False}).status == 200

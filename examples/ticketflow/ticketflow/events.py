@@ -12,8 +12,8 @@ from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from .idempotency import query
 from .models import Event
+from .sql import query
 from .versions import VersionedView
 
 

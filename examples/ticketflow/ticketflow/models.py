@@ -34,7 +34,8 @@ class Payment(models.Model):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["customer", "idempotency_key"],
+            # Once a key has expired, it may pay for another reservation.
+            models.UniqueConstraint(fields=["reservation", "idempotency_key"],
                                     name="one_payment_a_key"),
             # Two browser tabs send two keys.  A pending payment counts, as it may have charged.
             models.UniqueConstraint(fields=["reservation"], condition=~models.Q(status="declined"),

@@ -3,11 +3,11 @@
 from django.db import transaction
 from django.db.models import QuerySet, Sum
 from django.shortcuts import get_object_or_404
+from pg_idempotency.django import idempotent
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from .idempotency import idempotent
 from .models import Event, Reservation
 from .versions import VersionedView
 

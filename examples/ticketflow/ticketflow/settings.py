@@ -8,9 +8,9 @@ INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "rest_framework.authtoken",
+    "pg_idempotency.django",
     "ticketflow",
 ]
-MIDDLEWARE = ["ticketflow.middleware.refuse_nul"]
 USE_TZ = True
 TIME_ZONE = "UTC"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"

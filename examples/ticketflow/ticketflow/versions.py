@@ -7,7 +7,7 @@ from django.http import HttpResponse
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from .idempotency import answer, query
+from .sql import query
 
 
 class NoSuchVersion(Exception):
@@ -18,9 +18,10 @@ class VersionedView(APIView):
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         # No transaction is open yet, so a request that fails is counted too.
         use = query("SELECT * FROM idem_api_use(%s, %s)", kwargs["version"], str(request.user))
+        headers = json.loads(use.headers)
         if use.status is not None:
-            raise NoSuchVersion(answer(use))
-        self.headers.update(json.loads(use.headers))
+            raise NoSuchVersion(HttpResponse(use.body, status=use.status, headers=headers))
+        self.headers.update(headers)
         super().initial(request, *args, **kwargs)
 
     def handle_exception(self, error: Exception) -> HttpResponse:

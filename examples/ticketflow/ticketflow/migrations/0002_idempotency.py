@@ -6,7 +6,8 @@ class Migration(migrations.Migration):
     dependencies = [("ticketflow", "0001_tables")]
 
     operations = [
-        # The extension is trusted, so the database's owner needs no superuser for this.
+        # The cache and API versions need the C extension, so the portable edition will not do.
+        # It is trusted, so the database's owner needs no superuser for this.
         CreateExtension("idempotency"),
         migrations.RunSQL(
             """ALTER TABLE ticketflow_payment
