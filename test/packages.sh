@@ -82,12 +82,6 @@ install_packages() {
 		need libpostgresql-jdbc-java test -f "${JDBC_JAR:-/usr/share/java/postgresql.jar}"
 		need pgbouncer sh -c 'command -v pgbouncer || test -x /usr/sbin/pgbouncer'
 		;;&
-	example | test | test-matrix)
-		need_module python3-django django
-		need_module python3-djangorestframework rest_framework
-		need_module python3-psycopg2 psycopg2
-		need_module python3-gunicorn gunicorn
-		;;&
 	test)
 		need_program prometheus-postgres-exporter
 		need_program prometheus promtool
