@@ -1,0 +1,11 @@
+// Puts the portable edition into dist/ as a module, because a bundler would leave a file behind.
+
+import { execFileSync } from 'node:child_process';
+import { copyFileSync, writeFileSync } from 'node:fs';
+
+const script = execFileSync('src/portable/build', { cwd: '../..', encoding: 'utf8' });
+const [, version] = /^-- idempotency, portable edition (\S+)/.exec(script);
+
+writeFileSync('dist/portable.js', `export const VERSION = ${JSON.stringify(version)};\n` +
+                                  `export const SCRIPT = ${JSON.stringify(script)};\n`);
+copyFileSync('../../LICENSE', 'LICENSE');
