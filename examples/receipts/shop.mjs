@@ -1,0 +1,83 @@
+// A payment through a lease, whose receipt is enqueued in the transaction that records it.
+
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import express from 'express';
+import pg from 'pg';
+import PgBoss from 'pg-boss';
+import { finishAbandoned, install } from 'pg-idempotency';
+import { leased } from 'pg-idempotency/express';
+
+const { PORT = 3000, SERVICES_URL = 'http://127.0.0.1:3001' } = process.env;
+
+const pool = new pg.Pool({ pipeline: true }).on('error', console.error);
+await install(pool);
+await pool.query(`
+  CREATE TABLE IF NOT EXISTS payments (
+    id serial PRIMARY KEY, customer text NOT NULL, amount integer NOT NULL,
+    charge text NOT NULL UNIQUE)`);
+
+// A job whose worker has died is run again, once it has been active for 30 seconds.
+const boss = new PgBoss({ maintenanceIntervalSeconds: 2 }).on('error', console.error);
+await boss.start();
+await boss.createQueue('receipts', { expireInSeconds: 30, retryLimit: 20, retryBackoff: true });
+
+/** Calls the gateway or the mail service.  Each acts once for each key. */
+async function call(path, key, body) {
+  const response = await fetch(SERVICES_URL + path, {
+    method: 'POST',
+    headers: { 'content-type': 'application/json', 'idempotency-key': key },
+    body: JSON.stringify(body),
+    signal: AbortSignal.timeout(10_000),
+  });
+  if (!response.ok) throw new Error(`${path} answered ${response.status}`);
+  return response.json();
+}
+
+const payment = {
+  name: 'payment',
+  lease: '30 s',
+  async run({ customer, amount, card }, lease) {
+    const charge = await lease.step('charge', (key) => call('/charges', key, { amount, card }));
+    if (charge.declined) return Response.json({ error: 'The card was declined.' }, { status: 402 });
+
+    // The payment, the receipt's job and the response commit together.
+    const db = await lease.begin();
+    const { rows: [paid] } = await db.query(
+      'INSERT INTO payments (customer, amount, charge) VALUES ($1, $2, $3) RETURNING *',
+      [customer, amount, charge.id]);
+    await boss.send('receipts', paid, { db: { executeSql: db.query } });
+    return Response.json(paid, { status: 201 });
+  },
+};
+
+// A worker can die after it has sent the mail, so the job's id goes along as the mail's key.
+await boss.work('receipts', ([{ id, data }]) =>
+  call('/mails', id, { to: data.customer, text: `You have paid ${data.amount}.` }));
+
+/** It believes the header.  A real shop checks a session or a token here. */
+function authenticate(req, res, next) {
+  req.customer = req.get('x-customer');
+  if (req.customer) next();
+  else res.status(401).json({ error: 'Send an X-Customer header.' });
+}
+
+function validate(req, res, next) {
+  const { amount, card } = req.body ?? {};
+  if (Number.isInteger(amount) && amount > 0 && amount < 1e9 && typeof card === 'string') next();
+  else res.status(400).json({ error: 'Send an amount from 1 to 999999999, and a card.' });
+}
+
+express()
+  .post('/payments', authenticate, express.json(), validate, leased({
+    pool,
+    scope: (req) => req.customer,
+    input: ({ customer, body }) => ({ customer, amount: body.amount, card: body.card }),
+  }, payment))
+  .listen(PORT, '127.0.0.1');
+
+// The finisher, for payments whose client did not retry.
+for (;; await sleep(10_000)) {
+  await finishAbandoned({ pool }, [payment]).then(
+    (leases) => leases.forEach((lease) => console.log(lease)), console.error);
+}
