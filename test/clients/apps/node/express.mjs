@@ -1,0 +1,71 @@
+// The conformance application on Express.
+
+import { buffer } from 'node:stream/consumers';
+
+import compression from 'compression';
+import express from 'express';
+import multer from 'multer';
+import { idempotent, leased, webhook } from 'pg-idempotency/express';
+
+import * as shop from './shop.mjs';
+
+const options = { pool: shop.pool, scope: (req) => req.user };
+const forbidden = () => Object.assign(new Error('forbidden'), { status: 403 });
+
+function send(res, { status, headers, json, bytes, chunks }) {
+  res.status(status).set(headers);
+  if (json) return res.json(json);
+  for (const chunk of chunks ?? []) res.write(chunk);
+  return chunks ? res.end() : res.send(bytes);
+}
+
+async function payment(req, res, db) {
+  if (req.method === 'GET') res.json({});
+  else send(res, await shop.payAndObey(db, req.body.note, forbidden));
+}
+
+// A parser's callback does not run in the context of the middleware before it.
+const withSwitch = (req, res, next) => shop.switches.run(req.get('x-do'), next);
+
+const validated = [express.json({ limit: '2mb' }), withSwitch, (req, res, next) => {
+  if (req.method === 'GET' || typeof req.body?.note === 'string') next();
+  else res.status(400).json({ error: 'note must be a string' });
+}];
+
+const app = express();
+app.use(compression(), withSwitch, (req, res, next) => {
+  for (const [from, to] of Object.entries(shop.ECHOED)) {
+    if (req.get(from)) res.set(to, req.get(from));
+  }
+  next();
+});
+
+app.post('/finish', async (req, res) => res.json(await shop.finish()));
+app.post('/webhook', webhook(shop.webhookOptions, async (req, res, db, event) => {
+  send(res, await shop.payAndObey(db, JSON.parse(event.body).note, forbidden, 200));
+}));
+
+app.use((req, res, next) => {
+  req.user = shop.authenticate(req.get('authorization'));
+  if (req.user === undefined) res.sendStatus(401);
+  else next();
+});
+
+app.all('/payments', validated, idempotent(options, payment));
+app.post('/options', validated, idempotent({ ...options, ...shop.unusualOptions }, payment));
+app.post('/charges', validated,
+         leased({ ...options, input: (req) => ({ note: req.body.note }) }, shop.charge));
+
+app.post('/raw', async (req, res, next) => {
+  if (req.get('x-do') === 'drain') await buffer(req);
+  next();
+}, idempotent(options, async (req, res, db) => send(res, await shop.echo(db, await buffer(req)))));
+
+const formParsers = [express.urlencoded(), multer().any()];
+app.post('/form', formParsers, idempotent(options, async (req, res, db) => {
+  const file = req.files?.find((each) => each.fieldname === 'file');
+  const note = `${req.body.note}${file?.buffer ?? ''}`;
+  res.status(201).json({ id: await shop.pay(db, note), note });
+}));
+
+app.listen(shop.port, '127.0.0.1');

@@ -1,0 +1,78 @@
+// The conformance application on Fastify.
+
+import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import compress from '@fastify/compress';
+import formbody from '@fastify/formbody';
+import multipart from '@fastify/multipart';
+import Fastify from 'fastify';
+import { idempotency, idempotent, leased, webhook } from 'pg-idempotency/fastify';
+
+import * as shop from './shop.mjs';
+
+const options = { pool: shop.pool, scope: (request) => request.user };
+const forbidden = () => Object.assign(new Error('forbidden'), { statusCode: 403 });
+const schema = {
+  body: { type: 'object', required: ['note'], properties: { note: { type: 'string' } } },
+};
+
+function send(reply, { status, headers, json, bytes, chunks }) {
+  return reply.code(status).headers(headers).send(chunks ? Readable.from(chunks) : json ?? bytes);
+}
+
+async function payment(request, reply, db) {
+  return send(reply, await shop.payAndObey(db, request.body.note, forbidden));
+}
+
+const app = Fastify({
+  bodyLimit: 2 * 1024 * 1024,
+  logger: { level: 'error' },
+  ajv: { customOptions: { coerceTypes: false } },
+});
+await app.register(idempotency);
+await app.register(compress);
+await app.register(formbody);
+await app.register(multipart, { attachFieldsToBody: 'keyValues' });
+
+app.addHook('onRequest', async (request, reply) => {
+  for (const [from, to] of Object.entries(shop.ECHOED)) {
+    if (request.headers[from]) reply.header(to, request.headers[from]);
+  }
+  if (['/finish', '/webhook'].includes(request.routeOptions.url)) return;
+  request.user = shop.authenticate(request.headers.authorization);
+  if (request.user === undefined) return reply.code(401).send();
+  if (request.headers['x-do'] === 'drain') await buffer(request.raw);
+});
+app.addHook('preHandler', (request, reply, next) => {
+  shop.switches.run(request.headers['x-do'], next);
+});
+app.addHook('onSend', () => sleep(1));
+
+app.get('/payments', idempotent(options, async () => ({})));
+app.route({
+  method: ['POST', 'PATCH'], url: '/payments', schema, handler: idempotent(options, payment),
+});
+app.post('/options', { schema }, idempotent({ ...options, ...shop.unusualOptions }, payment));
+app.post('/charges', { schema },
+         leased({ ...options, input: ({ body }) => ({ note: body.note }) }, shop.charge));
+
+app.post('/form', idempotent(options, async ({ body }, reply, db) => {
+  const note = `${body.note}${body.file ?? ''}`;
+  reply.code(201);
+  return { id: await shop.pay(db, note), note };
+}));
+
+await app.register(async (unparsed) => {
+  unparsed.removeAllContentTypeParsers();
+  unparsed.addContentTypeParser('*', (request, payload, done) => done(null));
+
+  unparsed.post('/finish', shop.finish);
+  unparsed.post('/raw', idempotent(options, async (request, reply, db) =>
+    send(reply, await shop.echo(db, await buffer(request.raw)))));
+  unparsed.post('/webhook', webhook(shop.webhookOptions, async (request, reply, db, event) =>
+    send(reply, await shop.payAndObey(db, JSON.parse(event.body).note, forbidden, 200))));
+});
+
+await app.listen({ port: shop.port, host: '127.0.0.1' });

@@ -1,0 +1,59 @@
+// The conformance application on Hono.
+
+import { serve } from '@hono/node-server';
+import { Hono } from 'hono';
+import { compress } from 'hono/compress';
+import { HTTPException } from 'hono/http-exception';
+import { validator } from 'hono/validator';
+import { idempotent, leased, webhook } from 'pg-idempotency/hono';
+
+import * as shop from './shop.mjs';
+
+const options = { pool: shop.pool, scope: (c) => c.get('user') };
+const forbidden = () => new HTTPException(403);
+const validated = validator('json', (body, c) => typeof body?.note === 'string'
+  ? { note: body.note } : c.json({ error: 'note must be a string' }, 400));
+
+function send(c, { status, headers, json, bytes, chunks }) {
+  if (json) return c.json(json, status, headers);
+  const stream = chunks && ReadableStream.from(chunks.map((chunk) => Buffer.from(chunk)));
+  return c.body(stream ?? bytes ?? null, status, headers);
+}
+
+async function payment(c, db) {
+  return send(c, await shop.payAndObey(db, c.req.valid('json').note, forbidden));
+}
+
+const app = new Hono();
+app.use(compress(), (c, next) => {
+  for (const [from, to] of Object.entries(shop.ECHOED)) c.header(to, c.req.header(from));
+  return shop.switches.run(c.req.header('x-do'), next);
+});
+
+app.post('/finish', async (c) => c.json(await shop.finish()));
+app.post('/webhook', webhook(shop.webhookOptions, async (c, db) =>
+  send(c, await shop.payAndObey(db, (await c.req.json()).note, forbidden, 200))));
+
+app.use(async (c, next) => {
+  c.set('user', shop.authenticate(c.req.header('authorization')));
+  if (c.get('user') === undefined) throw new HTTPException(401);
+  if (c.req.header('x-do') === 'drain') await c.req.raw.arrayBuffer();
+  await next();
+});
+
+app.get('/payments', idempotent(options, (c) => c.json({})));
+app.on(['POST', 'PATCH'], '/payments', validated, idempotent(options, payment));
+app.post('/options', validated, idempotent({ ...options, ...shop.unusualOptions }, payment));
+app.post('/charges', validated,
+         leased({ ...options, input: (c) => c.req.valid('json') }, shop.charge));
+
+app.post('/raw', idempotent(options, async (c, db) =>
+  send(c, await shop.echo(db, Buffer.from(await c.req.arrayBuffer())))));
+
+app.post('/form', validator('form', (form) => form), idempotent(options, async (c, db) => {
+  const form = c.req.valid('form');
+  const note = `${form.note}${await form.file?.text() ?? ''}`;
+  return c.json({ id: await shop.pay(db, note), note }, 201);
+}));
+
+serve({ fetch: app.fetch, port: shop.port, hostname: '127.0.0.1' });

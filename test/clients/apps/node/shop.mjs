@@ -1,0 +1,108 @@
+// What the three conformance applications share: everything that is not the framework's.
+
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { gzipSync } from 'node:zlib';
+
+import pg from 'pg';
+import { finishAbandoned } from 'pg-idempotency';
+
+export const port = Number(process.env.PORT);
+export const pool = new pg.Pool({ max: 2, pipeline: true }).on('error', console.error);
+
+/** The X-Do header of the request that is being served. A job is given no request. */
+export const switches = new AsyncLocalStorage();
+
+export const webhookOptions = { pool, scope: 'shop', provider: 'github', secrets: 'conformance' };
+
+export const unusualOptions = {
+  required: false,
+  final: (status) => status < 400 || status === 402 || status === 409,
+  refusal: (problem) => ({ error: { message: problem.detail } }),
+};
+
+/** The scope of an Authorization header, or undefined if it is refused. */
+export function authenticate(header = '') {
+  if (header === 'Bearer nobody') return '';
+  return /^Bearer \d+$/.test(header) ? header.replace('Bearer ', 'user-') : undefined;
+}
+
+export const ECHOED = { 'x-request-id': 'x-request-id', origin: 'access-control-allow-origin' };
+
+export async function pay(db, note) {
+  const { rows } = await db.query(
+    'INSERT INTO payments (note, switch) VALUES ($1, $2) RETURNING id::int',
+    [note, switches.getStore()]);
+  return rows[0].id;
+}
+
+/**
+ * Pays, obeys the switch, and gives the response for the framework to send. It has either `json`,
+ * `bytes` or `chunks`. `forbidden` makes the framework's own HTTP error.
+ */
+export async function payAndObey(db, note, forbidden, status = 201) {
+  const id = await pay(db, note);
+  const json = { id, note };
+  const headers = {
+    location: `/payments/${id}`, 'set-cookie': `seen=${id}`, link: ['</a>', '</b>'],
+  };
+  const [action, number] = (switches.getStore() ?? '').split(/-(?=\d)/);
+  const ignore = () => undefined;
+
+  switch (action) {
+    case 'status':
+      return { status: Number(number), headers, json: number === '204' ? undefined : json };
+    case 'throw':
+      throw new Error('as the request asked');
+    case 'throw-http':
+      throw forbidden();
+    case 'swallow':
+      await db.query('SELECT 1/0').catch(ignore);
+      break;
+    case 'commit':
+    case 'rollback':
+      await db.query(action).catch(ignore);
+      break;
+    case 'stream':
+      return { status, headers, chunks: ['{"id": ', `${id}}`] };
+    case 'huge':
+      return { status, headers, bytes: Buffer.alloc(2 * 1024 * 1024, 'x') };
+    case 'gzip':
+      Object.assign(headers, { 'content-type': 'application/json', 'content-encoding': 'gzip' });
+      return { status, headers, bytes: gzipSync(JSON.stringify(json)) };
+    case 'timeout':
+      setTimeout(() => pay(db, 'late').catch(ignore), 100);
+      return { status: 504, headers: {}, json: {} };
+  }
+  return { status, headers, json };
+}
+
+export async function echo(db, bytes) {
+  const location = `/payments/${await pay(db, String(bytes.length))}`;
+  return { status: 201, headers: { location, 'content-type': 'application/octet-stream' }, bytes };
+}
+
+async function callGateway(step, key) {
+  const response = await fetch(`${process.env.GATEWAY_URL}/${step}`, {
+    method: 'POST', headers: { 'idempotency-key': key }, body: '{}',
+  });
+  if (response.status !== 200) throw new Error(`the gateway answered ${response.status}`);
+  return response.json();
+}
+
+export const charge = {
+  name: 'charge',
+  lease: '60 s',
+  async run({ note }, lease) {
+    const authorize = await lease.step('authorize', (key) => callGateway('authorize', key));
+    if (authorize?.declined) return Response.json({}, { status: 402 });
+
+    const capture = await lease.step('capture', (key) => callGateway('capture', key));
+    const id = await pay(await lease.begin(), note);
+    return Response.json({ id, note, authorize, capture }, { status: 201 });
+  },
+};
+
+export async function finish() {
+  const finished = await switches.run(undefined, () => finishAbandoned({ pool }, [charge]));
+  return { finished: finished.length };
+}

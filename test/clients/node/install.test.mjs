@@ -1,0 +1,70 @@
+// install(), in databases of its own.  EDITION says what this server can run.
+
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+
+import pg from 'pg';
+import { install } from 'pg-idempotency';
+import { idempotent } from 'pg-idempotency/fetch';
+
+import { SCRIPT } from '../../../clients/node/dist/portable.js';
+
+const { EDITION } = process.env;
+let databases = 0;
+
+/** Makes an empty database, and gives the function that makes pools of it. */
+async function emptyDatabase(t) {
+  const database = `${process.env.PGDATABASE}_${++databases}`;
+  const connect = (options) => {
+    const pool = new pg.Pool({ database, ...options });
+    t.after(() => pool.end());
+    return pool;
+  };
+  await connect({ database: undefined }).query(`CREATE DATABASE ${database}`);
+  return connect;
+}
+
+async function replays(pool) {
+  const response = await idempotent({ pool, scope: () => 'alice' }, () => new Response())(
+    new Request('http://shop.example/', { method: 'POST', headers: { 'idempotency-key': 'k' } }));
+  return response.headers.has('idempotent-replayed');
+}
+
+const claimVersion = (pool, version) => pool.query(`
+  CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text
+  LANGUAGE sql AS $$SELECT '${version}'$$`);
+
+test('many can install at once, and what is there needs no DDL', async (t) => {
+  const connect = await emptyDatabase(t);
+  const pools = [1, 2, 3, 4, 5, 6].map((number) =>
+    connect({ pipeline: number > 3, options: '-c default_transaction_isolation=serializable' }));
+  assert.deepEqual(await Promise.all(pools.map(install)), Array(6).fill(EDITION));
+  assert.deepEqual([await replays(connect()), await replays(connect())], [false, true]);
+  assert.equal(await install(connect({ options: '-c default_transaction_read_only=on' })), EDITION);
+});
+
+test('the portable edition is kept, and updated if it is older', async (t) => {
+  const pool = (await emptyDatabase(t))();
+  const version = async () => (await pool.query('SELECT idem_store.portable_version()')).rows;
+  await pool.query(SCRIPT);
+  await replays(pool);
+  const current = await version();
+
+  await claimVersion(pool, '1.0.99');
+  assert.equal(await install(pool), 'portable');
+  assert.deepEqual([await version(), await replays(pool)], [current, true]);
+
+  await claimVersion(pool, '1.10.0');
+  assert.equal(await install(pool), 'portable');
+  assert.deepEqual(await version(), [{ portable_version: '1.10.0' }]);
+});
+
+if (EDITION === 'extension') {
+  test('an older extension is told its update', async (t) => {
+    const pool = (await emptyDatabase(t))();
+    await pool.query("CREATE EXTENSION idempotency VERSION '1.0.0'");
+    await assert.rejects(install(pool), /ALTER EXTENSION idempotency UPDATE/);
+    await pool.query('ALTER EXTENSION idempotency UPDATE');
+    assert.equal(await install(pool), 'extension');
+  });
+}

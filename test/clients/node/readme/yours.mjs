@@ -1,0 +1,26 @@
+// What the README's examples import from the reader's own application.
+
+import { drizzle } from 'drizzle-orm/node-postgres';
+import { pgTable, text } from 'drizzle-orm/pg-core';
+import { Hono } from 'hono';
+
+import { pool } from '../shared.mjs';
+
+export { pool };
+export const orm = drizzle(pool);
+export const payments = pgTable('payments', { note: text() });
+export const userOf = () => 'alice';
+export const app = new Hono().use((c, next) => c.set('user', { id: 'alice' }) ?? next());
+
+export async function insertPayment(db, { amount }) {
+  return (await drizzle(db).insert(payments).values({ note: String(amount) }).returning())[0];
+}
+
+/** It loses its first answer. */
+export const gateway = {
+  keys: [],
+  charge(amount, key) {
+    if (this.keys.push(key) === 1) throw new Error('timed out');
+    return { amount };
+  },
+};

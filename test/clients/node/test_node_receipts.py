@@ -1,0 +1,98 @@
+"""examples/receipts makes one charge, one payment and one receipt, wherever it is killed."""
+
+import contextlib
+
+import pytest
+
+from harness import wait_until
+from harness.node import node_tree
+from harness.program import Program
+from node_client import call
+from support.sql import value
+from support.threads import in_background, together
+
+# A trigger that calls this stops the shop, for as long as the test holds the lock.
+PAUSE = """CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql
+           AS 'BEGIN PERFORM pg_advisory_xact_lock(1, 1); RETURN NEW; END'"""
+PAUSED = """SELECT (SELECT pid FROM pg_stat_activity
+                    WHERE datname = current_database() AND wait_event = 'advisory' LIMIT 1)"""
+
+CHARGED = ("idem_store.keys", "FOR EACH ROW WHEN (NEW.progress -> 'steps' ? 'charge')")
+ENQUEUED = ("idem_store.keys", "FOR EACH ROW WHEN (NEW.status IS NOT NULL)")
+COMMITTING = ("payments", "INITIALLY DEFERRED FOR EACH ROW")
+MAILED = ("pgboss.job", "FOR EACH ROW WHEN (NEW.state = 'completed')")
+
+
+class Shop:
+    def __init__(self, program, services, db):
+        self.program, self.services, self.db = program, services, db
+        db.execute(PAUSE)
+
+    def pay(self, card="visa"):
+        return call(self.program, "/payments", {"amount": 4200, "card": card},
+                    x_customer="alice", idempotency_key="k")
+
+    @contextlib.contextmanager
+    def killed_when(self, moment):
+        """Kill the shop at a moment that the block leads to, and let its lease and job lapse."""
+        table, when = moment
+        self.db.execute(f"""SELECT pg_advisory_lock(1, 1);
+                            CREATE CONSTRAINT TRIGGER pause AFTER INSERT OR UPDATE ON {table} {when}
+                            EXECUTE FUNCTION pause()""")
+        yield
+        backend = wait_until(lambda: value(self.db, PAUSED))
+        self.program.kill()
+        if moment != COMMITTING:
+            self.db.execute("SELECT pg_terminate_backend(%s, 30000)", (backend,))
+        self.db.execute(f"""
+            SELECT pg_advisory_unlock(1, 1);
+            DROP TRIGGER pause ON {table};
+            SELECT idem_checkpoint(scope, key, token, lease => '0')
+            FROM idem_store.keys WHERE status IS NULL;
+            UPDATE pgboss.job SET started_on = started_on - interval '1 hour'""")
+
+    def counts(self):
+        """Once the queue is done: payments, jobs, and the calls for each charge and each mail."""
+        wait_until(lambda: value(self.db, "SELECT bool_and(state = 'completed') FROM pgboss.job"))
+        return (value(self.db, "SELECT count(*) FROM payments"),
+                value(self.db, "SELECT count(*) FROM pgboss.job"),
+                *([each["calls"] for each in call(self.services, path)[1]]
+                  for path in ("/charges", "/mails")))
+
+
+@pytest.fixture
+def shop(server, environment):
+    folder = node_tree() / "examples/receipts"
+    with (Program(["node", folder / "services.mjs"], server.folder) as services,
+          Program(["node", folder / "shop.mjs"], server.folder,
+                  {**environment, "SERVICES_URL": f"http://127.0.0.1:{services.port}"}) as program,
+          server.connect(environment["PGDATABASE"]) as db):
+        yield Shop(program, services, db)
+
+
+def test_retries_make_one_receipt(shop):
+    statuses = {status for status, _ in together(lambda _: shop.pay(), range(20))}
+    assert 201 in statuses <= {201, 409}
+    assert shop.pay()[1]["id"] == 1
+    assert shop.counts() == (1, 1, [1], [1])
+
+
+def test_a_decline_makes_none(shop):
+    assert [shop.pay("declined")[0] for _ in range(2)] == [402, 402]
+    assert value(shop.db, "SELECT count(*) FROM pgboss.job") == 0
+
+
+def test_kills_make_one_receipt(shop):
+    with shop.killed_when(CHARGED):
+        unanswered = in_background(shop.pay)
+    assert unanswered.exception()
+
+    # The client does not retry, so it is the finisher that goes on after each restart.
+    for moment in (ENQUEUED, COMMITTING, MAILED):
+        with shop.killed_when(moment):
+            shop.program.restart()
+    shop.program.restart()
+
+    assert shop.counts() == (1, 1, [2], [2])
+    status, payment = shop.pay()
+    assert (status, payment["charge"]) == (201, call(shop.services, "/charges")[1][0]["id"])
