@@ -74,9 +74,11 @@ install_packages() {
 		need_program pgxnclient
 		need libfaketime compgen -G '/usr/lib/*/faketime/libfaketime.so.1'
 		;;&
-	test | test-matrix)
+	test | test-matrix | lint)
 		need_program nodejs node
 		need_program npm
+		;;&
+	test | test-matrix)
 		need_program curl
 		need_program default-jdk-headless javac
 		need libpostgresql-jdbc-java test -f "${JDBC_JAR:-/usr/share/java/postgresql.jar}"
