@@ -142,12 +142,11 @@ BEGIN
     END IF;
 
     headers := idem_store.parse_headers(headers, skip_nested => false);
-    headers := (SELECT coalesce(jsonb_object_agg(header.key, header.value), '{}')
-                FROM jsonb_each(headers - never_stored) AS header
-                WHERE header.key NOT IN (
-                    SELECT listed FROM idem_store.header_lines(headers -> 'connection') AS line,
-                                       regexp_split_to_table(lower(line COLLATE "C"), E'[, \t]+') AS listed
-                    WHERE listed <> ''));
+    headers := (SELECT coalesce(jsonb_object_agg(kept, headers -> kept), '{}')
+                FROM (SELECT jsonb_object_keys(headers - never_stored)
+                      EXCEPT
+                      SELECT (regexp_matches(lower(line COLLATE "C"), E'[^, \t]+', 'g'))[1]
+                      FROM idem_store.header_lines(headers -> 'connection') AS line) AS names (kept));
 
     FOR name, value IN SELECT * FROM jsonb_each(headers) AS header ORDER BY header.key COLLATE "C" LOOP
         IF NOT idem_store.is_http_token(name) THEN
