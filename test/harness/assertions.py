@@ -64,7 +64,10 @@ def build(package: str, prefix: Path) -> None:
 def main() -> int:
     package = system_package()
     prefix = cached(f"{package}-cassert", lambda prefix: build(package, prefix))
-    return subprocess.run([sys.executable, "-m", "pytest", *SUITES, *sys.argv[1:]], cwd=ROOT,
+
+    # The portable edition has no C for an assertion to catch.
+    arguments = [*SUITES, "-k", "not portable", *sys.argv[1:]]
+    return subprocess.run([sys.executable, "-m", "pytest", *arguments], cwd=ROOT,
                           env={**os.environ, "PG_CONFIG": str(prefix / "bin/pg_config"),
                                "IDEM_MATRIX": "1"}).returncode
 
