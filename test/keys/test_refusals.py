@@ -30,8 +30,12 @@ def test_nothing_writes_in_a_parallel_plan(cluster, db, edition, workers):
                   LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT ' || call; END $$""")
     pay(db, "something to erase")
     db.execute(f"SET {force} = on; SET max_parallel_workers = {workers}")
-    for call in WRITES if edition == "portable" else WRITES + OTHER_WRITES:
-        # PL/pgSQL is stopped by the server's own checks, some of which have no SQLSTATE.
+    calls = WRITES + OTHER_WRITES
+    if edition == "portable":
+        calls = [call for call in WRITES if not call.startswith(("idem_resume", "idem_webhook"))]
+    for call in calls:
+        # PL/pgSQL is stopped by the server's own checks, some of which have no SQLSTATE, and only
+        # where it comes to write.  The two calls that are left out answer before that.
         with (pytest.raises(psycopg.Error, match="parallel") if edition == "portable"
               else raises("25000")):
             db.execute(f"SELECT mislabelled($call${call}$call$)")

@@ -105,6 +105,7 @@ def test_a_replay_writes_no_wal_and_a_payment_takes_one_transaction_id(db):
     with db.transaction():
         for call in ("idem_reserve('alice', 'k', '{}')", "idem_lookup('alice', 'k')",
                      "idem_once('alice', '{m}')"):
+            db.execute(f"SELECT {call}")  # a first call reads the catalog, and may prune it
             [plan] = value(db, f"EXPLAIN (ANALYZE, WAL, FORMAT JSON) SELECT * FROM {call}")
             assert plan["Plan"]["WAL Records"] == 0
         assert value(db, "SELECT pg_current_xact_id_if_assigned()") is None
