@@ -8,7 +8,7 @@ from harness import ROOT, Installation, workspace
 from . import chart
 
 PARTS = ["keys", "payments", "purge", "scale", "import", "citus", "cache", "payloads",
-         "portable"]
+         "portable", "packages"]
 
 
 def main() -> None:

@@ -1,0 +1,48 @@
+// One payment in Express, with each kind of protection.
+
+import express from 'express';
+import pg from 'pg';
+import { idempotent } from 'pg-idempotency/express';
+
+const { protect } = await import(process.env.REDIS_PEER);
+
+// Connections stay open while the other contenders have their turns.
+const pool = new pg.Pool({ max: 8, idleTimeoutMillis: 0, pipeline: true });
+const plainPool = new pg.Pool({ max: 8, idleTimeoutMillis: 0 });
+
+async function pay(db, { customer, amount }) {
+  const { rows } = await db.query(
+    'INSERT INTO payments (customer, amount) VALUES ($1, $2) RETURNING id', [customer, amount]);
+  return { id: rows[0].id, customer, amount };
+}
+
+async function payAndCommit(body) {
+  const db = await pool.connect();
+  try {
+    await db.query('BEGIN');
+    const payment = await pay(db, body);
+    await db.query('COMMIT');
+    return payment;
+  } finally {
+    db.release();
+  }
+}
+
+const wrapped = (pool) => idempotent({ pool, scope: (req) => req.scope }, async (req, res, db) => {
+  res.status(201).json(await pay(db, req.body));
+});
+
+express()
+  .use(express.json(), (req, res, next) => {
+    req.scope = 'user-1';
+    next();
+  })
+  .post('/unprotected', async (req, res) => res.status(201).json(await payAndCommit(req.body)))
+  .post('/idempotent', wrapped(pool))
+  .post('/unpipelined', wrapped(plainPool))
+  .post('/redis', protect(async (req) => ({
+    status: 201,
+    headers: { 'content-type': 'application/json' },
+    body: JSON.stringify(await payAndCommit(req.body)),
+  })))
+  .listen(Number(process.env.PORT), '127.0.0.1');
