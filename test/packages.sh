@@ -74,7 +74,7 @@ install_packages() {
 		need_program pgxnclient
 		need libfaketime compgen -G '/usr/lib/*/faketime/libfaketime.so.1'
 		;;&
-	test | test-matrix | lint)
+	test | test-matrix | bench | lint)
 		need_program nodejs node
 		need_program npm
 		;;&
