@@ -7,7 +7,7 @@ from harness import ROOT, Installation, workspace
 
 from . import chart
 
-PARTS = ["keys", "payments", "purge", "scale", "import", "citus", "cache", "payloads",
+PARTS = ["keys", "payments", "life", "purge", "scale", "import", "citus", "cache", "payloads",
          "portable", "packages"]
 
 

@@ -23,8 +23,10 @@ IN_ORDER = "'user-1', nextval('pg_temp.counter')"
 class Loop:
     """A connection that runs one contender's requests."""
 
-    def __init__(self, cluster: Cluster, contender: str, keys: str = SCATTERED) -> None:
+    def __init__(self, cluster: Cluster, contender: str, keys: str = SCATTERED,
+                 count: int = KEYS) -> None:
         self.keys = keys
+        self.count = count
         self.database = workloads.create(cluster, contender)
         self.db: psycopg.Connection[Any] = cluster.connect(self.database)
         self.db.execute("""SET synchronous_commit = off;
@@ -36,7 +38,7 @@ class Loop:
         """Choose new keys, before the clock starts."""
         self.db.execute(f"""TRUNCATE drawn;
             INSERT INTO drawn SELECT array_agg(({self.keys})::request)
-            FROM generate_series(1, {KEYS})""")
+            FROM generate_series(1, {self.count})""")
 
     def value(self, query: str, *parameters: object) -> Any:
         return self.db.execute(query, parameters or None).fetchall()[0][0]
@@ -45,7 +47,7 @@ class Loop:
         """Microseconds a request."""
         start = time.perf_counter()
         self.db.execute("CALL requests(%s)", (expected,))
-        return (time.perf_counter() - start) / KEYS * 1e6
+        return (time.perf_counter() - start) / self.count * 1e6
 
     def first(self) -> float:
         self.draw()
@@ -60,7 +62,7 @@ class Loop:
             self.draw()
         start = self.value("SELECT pg_current_wal_insert_lsn()")
         self.run(expected)
-        return float(self.value("SELECT pg_current_wal_insert_lsn() - %s", start)) / KEYS
+        return float(self.value("SELECT pg_current_wal_insert_lsn() - %s", start)) / self.count
 
     def memory(self) -> int:
         return private_memory(self.db.info.backend_pid)
