@@ -68,6 +68,17 @@ class Loop:
         return private_memory(self.db.info.backend_pid)
 
 
+class FloorLoop(Loop):
+    """The same loop around functions that do nothing, and so a commit that writes nothing."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster, "floor")
+
+    def run(self, expected: str) -> float:
+        self.db.execute("SELECT baseline.floor_expect(%s)", (expected == "replay",))
+        return super().run(expected)
+
+
 def speedups(loops: dict[str, Loop], where: str, chart: bool) -> Iterator[Figure]:
     for loop in loops.values():
         loop.first()
@@ -77,6 +88,9 @@ def speedups(loops: dict[str, Loop], where: str, chart: bool) -> Iterator[Figure
                      min(times[baseline] for baseline in BASELINES) / times["extension"], "x",
                      ", ".join(f"{name} {time:.1f} us" for name, time in times.items()),
                      at_least=target, chart=chart)
+        if "floor" in times:
+            yield Figure("  its time, against the floor's", times["extension"] / times["floor"],
+                         "x")
 
 
 def measure(installation: Installation) -> Iterator[Figure]:
@@ -89,7 +103,8 @@ def measure(installation: Installation) -> Iterator[Figure]:
 
         loops = {contender: Loop(cluster, contender) for contender in CONTENDERS}
         ours = loops["extension"]
-        yield from speedups(loops, "inside the server", chart=True)
+        yield from speedups({**loops, "floor": FloorLoop(cluster)}, "inside the server",
+                            chart=True)
 
         wal = {name: loop.wal("new") for name, loop in loops.items()}
         yield Figure("WAL a key, against classic", wal["extension"] / wal["classic"], "x",

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness import Cluster
+from harness import ROOT, Cluster, run
 
 BASELINES = ("classic", "tuned")
 CONTENDERS = ("extension", *BASELINES)
@@ -68,6 +68,19 @@ def routines(contender: str) -> str:
         END $$"""
 
 
+def floor_functions(server: Cluster) -> str:
+    """Functions with the baselines' signatures that do nothing."""
+    library = server.folder / "floor.so"
+    run("gcc", "-O2", "-Wall", "-Werror", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library,
+        "-I", server.installation.config("--includedir-server"),
+        "-idirafter", ROOT / "src/base/missing", Path(__file__).with_name("floor.c"), umask=0o022)
+    return "CREATE SCHEMA baseline; CREATE TYPE baseline.result AS (outcome text, status int);" \
+        + "".join(f"CREATE FUNCTION baseline.floor_{function} AS '{library}' LANGUAGE C;"
+                  for function in ("expect(replays boolean) RETURNS void",
+                                   "reserve(text, text, text) RETURNS baseline.result",
+                                   "complete(text, text, integer, text) RETURNS boolean"))
+
+
 def create(server: Cluster, contender: str) -> str:
     """A database for one contender, or for "unprotected", so that each has tables of its own."""
     database = server.create_database(extension=contender == "extension")
@@ -81,7 +94,9 @@ def install(server: Cluster, database: str, contender: str) -> None:
                                              customer text NOT NULL, amount bigint NOT NULL)""")
         if contender in BASELINES:
             db.execute(Path(__file__).with_name("baselines.sql").read_text())
-        if contender in CONTENDERS:
+        if contender == "floor":
+            db.execute(floor_functions(server))
+        if contender != "unprotected":
             db.execute(routines(contender))
 
 
