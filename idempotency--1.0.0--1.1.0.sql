@@ -32,6 +32,27 @@ CREATE FUNCTION idem_api_forget(client text) RETURNS bigint
     AS 'MODULE_PATHNAME' LANGUAGE C;
 COMMENT ON FUNCTION idem_api_forget(text) IS 'erase the usage counts of a client';
 
+-- Vacuum the keys less often, unless the operator has chosen a factor.  Citus runs
+-- this script on every node, but passes none of its statements on to the shards.
+-- So each node alters its own, which Citus hides unless it is told otherwise.
+CREATE FUNCTION idem_store.relax_vacuum() RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+    SET citus.override_table_visibility = off SET citus.enable_manual_changes_to_shards = on AS $$
+DECLARE
+    target regclass;
+BEGIN
+    FOR target IN
+        SELECT oid FROM pg_class
+        WHERE relnamespace = 'idem_store'::regnamespace
+          AND relname ~ '^(sharded_)?keys(_[0-9]+)?$'
+          AND 'autovacuum_vacuum_scale_factor=0.02' = ANY (reloptions)
+    LOOP
+        EXECUTE format('ALTER TABLE %s SET (autovacuum_vacuum_scale_factor = 0.2)', target);
+    END LOOP;
+END $$;
+SELECT idem_store.relax_vacuum();
+DROP FUNCTION idem_store.relax_vacuum();
+
 CREATE OR REPLACE FUNCTION idem_store.grant_shards(role regrole, wanted boolean) RETURNS boolean
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

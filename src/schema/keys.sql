@@ -20,8 +20,9 @@ CREATE TABLE idem_store.keys (
     body_binary bytea,
     PRIMARY KEY (scope, kind, key)
 ) WITH (
-    -- Every row is deleted in its turn: vacuum early, and fast enough to keep up.
-    autovacuum_vacuum_scale_factor = 0.02,
+    -- Every row is deleted in its turn, so vacuum must be fast enough to keep up.  It
+    -- must not come early, as each pass writes most of the primary key to the WAL.
+    autovacuum_vacuum_scale_factor = 0.2,
     autovacuum_vacuum_threshold = 1000,
     autovacuum_vacuum_cost_limit = 1000,
     vacuum_index_cleanup = on,

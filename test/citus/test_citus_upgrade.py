@@ -62,6 +62,12 @@ def test_a_cluster_is_upgraded_node_by_node(installation):
         assert on_each(nodes, updated, retry) == ["replay"] * 3
         catalogs = [on_each(nodes, name, read_catalog) for name in (updated, create_shop(nodes))]
         assert list(map(differences, *catalogs)) == [[]] * 3
+        assert coordinator.value("""
+            SELECT array_agg(DISTINCT result) FROM run_command_on_shards(
+                'idem_store.sharded_keys',
+                $$ SELECT option_value FROM pg_class, pg_options_to_table(reloptions)
+                   WHERE oid = '%s'::regclass AND option_name LIKE '%%scale_factor' $$)
+            """, database=updated) == ["0.2"]
 
         for database in (not_updated, updated):
             with coordinator.connect(database) as db:
