@@ -113,6 +113,14 @@ install_packages() {
 	test-memory | lint)
 		need_program valgrind
 		;;&
+	deb | test)
+		if $debian; then
+			local package
+			for package in build-essential debhelper lintian postgresql-server-dev-all; do
+				need "$package" sh -c "dpkg-query --status $package | grep 'ok installed'"
+			done
+		fi
+		;;&
 	fuzz)
 		need_program clang
 		need libclang-rt-dev sh -c "ls \"\$(clang -print-runtime-dir)\"/libclang_rt.fuzzer*"

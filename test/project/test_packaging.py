@@ -12,8 +12,6 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, Cluster, Installation, run
-from support.payments import PAYMENTS, pay
-from support.sql import value
 
 VERSION = re.findall(r"default_version = '(.*)'", (ROOT / "idempotency.control").read_text())[0]
 BUILD = {**os.environ, "MAKEFLAGS": f"-j{os.cpu_count()} CC=gcc with_llvm=no"}
@@ -37,10 +35,14 @@ def clone(tmp_path):
 
 
 def check_payment_replays(installation):
-    with Cluster(installation) as server, server.connect(server.create_database()) as db:
-        db.execute(PAYMENTS)
-        assert [pay(db, "k").outcome for _ in range(2)] == ["new", "replay"]
-        assert value(db, "SELECT count(*) FROM payments") == 1
+    """Run the README's SQL up to the end of its payment, and then that reservation again."""
+    blocks = re.findall(r"^```sql
+(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M)
+    script = re.match(r".*?idem_reserve.*?COMMIT;", "".join(blocks), re.S)[0]
+    with Cluster(installation) as server:
+        server.client("psql", "-X", "-v", "ON_ERROR_STOP=1", input=script)
+        assert server.value("SELECT count(*) FROM payments") == 1
+        assert server.value(re.search(r"SELECT [^;]* idem_reserve[^;]*", script)[0]) == "replay"
 
 
 def test_the_archive_installs_with_pgxnclient(bare, clone, tmp_path):
@@ -86,3 +88,15 @@ def test_a_clone_installs_and_passes_installcheck(bare, clone):
 
     run(*make, "clean", env=BUILD)
     assert run("git", "-C", clone, "status", "--short") == ""
+
+
+def test_the_debian_package_is_clean_and_installs(bare, clone, tmp_path):
+    if bare.config("--bindir") != f"/usr/lib/postgresql/{bare.major}/bin":
+        pytest.skip("the package is for Debian's own server")
+    run("make", "-C", clone, "deb")
+    package, = clone.glob(f"postgresql-{bare.major}-idempotency_{VERSION}_*.deb")
+    run("dpkg-deb", "--extract", package, tmp_path / "files")
+    shutil.rmtree(clone)
+
+    shutil.copytree(tmp_path / "files", bare.folder / "root", dirs_exist_ok=True)
+    check_payment_replays(bare)
