@@ -1,30 +1,57 @@
-"""make bench [ARGS='part ...']: run the named parts, or all, each on a server of its own."""
+"""make bench [ARGS='[--runs N] [part ...]']: run the named parts, or all, on throwaway servers."""
 
+import argparse
+import dataclasses
 import importlib
-import sys
+import statistics
 
 from harness import ROOT, Installation, workspace
 
 from . import chart
+from .tools import Figure
 
 PARTS = ["keys", "payments", "life", "purge", "scale", "import", "citus", "cache", "payloads",
          "portable", "packages"]
 
 
+def run_part(installation: Installation, part: str) -> list[Figure]:
+    print(f"\n{part}", flush=True)
+    figures = []
+    for figure in importlib.import_module(f"bench.{part}").measure(installation):
+        print(f"  {figure}", flush=True)
+        figures.append(figure)
+    return figures
+
+
+def over_runs(same: tuple[Figure, ...]) -> Figure:
+    """One figure's median, with its range as the detail."""
+    values = [figure.value for figure in same]
+    return dataclasses.replace(same[0], value=statistics.median(values),
+                               detail=f"{min(values):.2f} to {max(values):.2f}")
+
+
 def main() -> None:
-    parts = sys.argv[1:] or PARTS
+    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("--runs", type=int, default=1, help="of each part")
+    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
+    arguments = parser.parse_args()
+    parts = arguments.parts or PARTS
     if unknown := set(parts) - set(PARTS):
-        sys.exit(f"no part named {', '.join(sorted(unknown))}; there are: {', '.join(PARTS)}")
+        parser.error(f"no part named {', '.join(sorted(unknown))}; there are: {', '.join(PARTS)}")
+    if arguments.runs < 1:
+        parser.error("--runs must be 1 or more")
 
     charted = []
     with workspace() as folder:
         installation = Installation(folder).install()
         print(installation.config("--version"))
         for part in parts:
-            print(f"\n{part}", flush=True)
-            for figure in importlib.import_module(f"bench.{part}").measure(installation):
-                print(f"  {figure}", flush=True)
-                charted += [figure] * figure.chart
+            runs = [run_part(installation, part) for _ in range(arguments.runs)]
+            figures = [over_runs(same) for same in zip(*runs)]
+            charted += [figure for figure in figures if figure.chart]
+            if arguments.runs > 1:
+                print(f"\n{part}: the median and range of {arguments.runs} runs", *figures,
+                      sep="\n  ", flush=True)
 
     if {"keys", "payments"} <= set(parts):
         chart.draw(charted, ROOT / "docs/performance.svg")

@@ -16,7 +16,7 @@ CLIENTS = 8
 
 # Many short turns, as a disk's speed drifts from one second to the next.
 SECONDS = 1
-ROUNDS = 31
+ROUNDS = 15
 
 
 def report(loads: dict[str, Load], floor: Load) -> Iterator[Figure]:
