@@ -7,7 +7,7 @@ SQL_SCHEMA = $(addprefix src/schema/,idem_store.sql result.sql grants.sql keys.s
 
 # These goals install what they need and run their own servers, so they must
 # work where PGXS is still missing.  ARGS is passed on: make test ARGS='-k lease'
-TASKS = demo example quick test test-matrix test-assertions test-memory bench torture fuzz lint deb
+TASKS = demo sandbox example quick test test-matrix test-assertions test-memory bench torture fuzz lint deb
 
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
 

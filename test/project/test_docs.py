@@ -1,13 +1,18 @@
-"""The SQL in the README and the docs runs: each page's sql blocks, in order, in a new database."""
+"""The README and the docs: their SQL runs and prints what they show, and their links lead on."""
 
+import os
 import re
+import shlex
+import signal
+import subprocess
 
 import pytest
 
 from harness import ROOT, Cluster
+from support.terminals import EXAMPLE, follow
 
-BLOCK = re.compile(r"^```sql\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = sorted(str(page.relative_to(ROOT)) for pattern in ("*.md", "docs/*.md", "examples/*/*.md")
+PAGES = sorted(str(page.relative_to(ROOT))
+               for pattern in ("*.md", "docs/*.md", "examples/*/*.md", "clients/*/*.md")
                for page in ROOT.glob(pattern))
 
 
@@ -21,17 +26,62 @@ def preloaded(installation):
         yield server
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(read(page))])
-def test_sql_runs(request, page):
-    server = request.getfixturevalue(
-        "portable_cluster" if page == "docs/portable.md" else "preloaded")
-    script = "".join(BLOCK.findall(read(page)))
-    database = server.create_database(extension="CREATE EXTENSION idempotency" not in script)
-    output = server.client("psql", "-X", "-v", "ON_ERROR_STOP=1", database=database, input=script)
-    assert "WARNING" not in output
+def follow_in_a_new_database(server, text):
+    installs_itself = re.search("^CREATE EXTENSION idempotency", text, re.MULTILINE)
+    database = server.create_database(extension=not installs_itself)
+    follow(text, [server.installation.tool("psql"), server.dsn(database)])
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(read(page))])
+def test_sql_prints_what_the_page_shows(request, page):
+    server = "portable_cluster" if page == "docs/portable.md" else "preloaded"
+    follow_in_a_new_database(request.getfixturevalue(server), read(page))
+
+
+@pytest.mark.parametrize("right, wrong", [
+    (" replay  | 201", " replay  | 200"), ("-- In the second terminal\nSELECT o", "SELECT o"),
+    ("ERROR:  cannot commit", "```\n")], ids=["a result", "a terminal", "an error left out"])
+def test_a_page_that_is_wrong_is_caught(preloaded, right, wrong):
+    page = read("docs/tutorial.md")
+    assert right in page
+    with pytest.raises(AssertionError):
+        follow_in_a_new_database(preloaded, page.replace(right, wrong, 1))
+
+
+@pytest.mark.skipif("IDEM_MATRIX" in os.environ, reason="the sandbox is tried on one version")
+def test_the_tutorial_from_its_first_command():
+    page = read("docs/tutorial.md")
+    start = re.search(r"```sh\n(.*)\n```", page)[1]
+    with subprocess.Popen(shlex.split(start), cwd=ROOT, text=True, stdout=subprocess.PIPE,
+                          start_new_session=True) as sandbox:
+        try:
+            follow(page, shlex.split(next(line for line in sandbox.stdout if "psql" in line)))
+        finally:
+            os.killpg(sandbox.pid, signal.SIGINT)
+
+
+def anchors(text):
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+            for heading in re.findall(r"^#+ (.*)", text, re.MULTILINE)}
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", read(page))
-    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+    broken = []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)",
+                                   re.sub(r"```.*?```|`[^`\n]*`", "", read(page), flags=re.DOTALL)):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        if not target.exists() or (anchor and anchor not in anchors(target.read_text())):
+            broken.append(f"{path}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_links_every_page():
+    assert [page for page in PAGES
+            if page.startswith("docs/") and f"({page}" not in read("README.md")] == []
+
+
+@pytest.mark.parametrize("language, package", [("js", "node"), ("python", "python")])
+def test_the_readmes_handlers_are_those_that_the_packages_tests_run(language, package):
+    [handler] = re.findall(f"```{language}\n(.*?)```", read("README.md"), re.DOTALL)
+    assert handler in read(f"clients/{package}/README.md")

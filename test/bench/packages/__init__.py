@@ -132,4 +132,4 @@ def measure(installation: Installation) -> Iterator[Figure]:
             table += [f"| {framework.name}: {name} | {trips[name]} | "
                       f"{cell(near[name], near[bare])} | {cell(far[name], far[bare])} |"
                       for name in trips]
-    print("\n  For docs/packages.md:\n", *table, sep="\n")
+    print("\n  For docs/performance.md:\n", *table, sep="\n")
