@@ -40,7 +40,8 @@ report.withoutBegin = await db.query(RESERVE, ['e']).catch(failure);
 await db.exec(`SELECT idem_once('queue', '{m}', ttl => '1 ms'), pg_sleep(0.01)`);
 await db.exec('CALL idem_store.drain()');
 for (const table of ['payments', 'idem_store.keys']) {
-  report[table] = (await db.query(`SELECT key FROM ${table} ORDER BY key`)).rows.map(({ key }) => key);
+  const { rows } = await db.query(`SELECT key FROM ${table} ORDER BY key`);
+  report[table] = rows.map(({ key }) => key);
 }
 
 await db.close();
