@@ -36,8 +36,7 @@ def clone(tmp_path):
 
 def check_payment_replays(installation):
     """Run the README's SQL up to the end of its payment, and then that reservation again."""
-    blocks = re.findall(r"^```sql
-(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M)
+    blocks = re.findall(r"^```sql\n(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M)
     script = re.match(r".*?idem_reserve.*?COMMIT;", "".join(blocks), re.S)[0]
     with Cluster(installation) as server:
         server.client("psql", "-X", "-v", "ON_ERROR_STOP=1", input=script)
