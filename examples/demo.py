@@ -64,7 +64,7 @@ def retries(connect: Callable[[], Connection], db: Connection) -> None:
 
     print("key 'gym'")
     with connect() as slow, slow.transaction():
-        tell("a slow request has not committed yet", handle(slow, "gym", 3000))
+        tell("a slow request has not committed yet", handle(slow, "gym", 3000).split()[0])
         tell("a duplicate comes on another connection", request(db, "gym", 3000))
     tell("the first commits, and the duplicate retries", request(db, "gym", 3000))
 
