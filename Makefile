@@ -37,8 +37,9 @@ PG_CPPFLAGS = -Isrc -idirafter src/base/missing
 SHLIB_LINK = -lcrypto
 
 # The install script: the schema, the tables that only the extension has, and the functions.
-SQL_TABLES = $(SQL_SCHEMA) $(sort $(wildcard src/*/tables.sql))
-SQL_FUNCTIONS = $(filter-out $(SQL_TABLES) src/portable/%,$(sort $(wildcard src/*/*.sql)))
+SQL_FILES = $(filter-out src/portable/%,$(sort $(wildcard src/*/*.sql)))
+SQL_TABLES = $(SQL_SCHEMA) $(filter %/tables.sql,$(SQL_FILES))
+SQL_FUNCTIONS = $(filter-out $(SQL_TABLES),$(SQL_FILES))
 SQL_PARTS = src/prologue.sql $(SQL_TABLES) $(SQL_FUNCTIONS) src/epilogue.sql
 DATA_built = $(EXTENSION)--$(EXTVERSION).sql
 DATA = $(filter-out $(DATA_built),$(wildcard $(EXTENSION)--*.sql))
