@@ -18,6 +18,7 @@ def pg_config_of(version: int) -> str:
 def main() -> int:
     totals = {"passed": 0, "failed": 0, "skipped": 0}
     status = 0
+    print("The packages' suites are left out: make test runs them.")
     for version in VERSIONS:
         print(f"PostgreSQL {version}", flush=True)
         done = subprocess.run([sys.executable, "-m", "pytest", *sys.argv[1:]], cwd=ROOT, text=True,
