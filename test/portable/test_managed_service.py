@@ -6,7 +6,6 @@ No server here has any of our files, and no owner is a superuser but PGlite's.
 import contextlib
 import json
 import os
-import re
 import secrets
 import shutil
 from pathlib import Path
@@ -36,8 +35,7 @@ def edition():
 
 
 def test_the_readme_installs_it_and_pays(portable_cluster, tmp_path):
-    [lines] = re.findall(r"```sh\n( *make portable\n.*?)```", (ROOT / "README.md").read_text(),
-                         re.DOTALL)
+    lines = code_of("../README.md", "make portable", "sh")
     shutil.copytree(ROOT / "src", tmp_path / "src")
     for name in ("Makefile", "idempotency.control"):
         shutil.copy(ROOT / name, tmp_path)

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from harness import ROOT, Cluster
+from support.pages import code_of
 from support.terminals import EXAMPLE, follow
 
 PAGES = sorted(str(page.relative_to(ROOT))
@@ -51,7 +52,7 @@ def test_a_page_that_is_wrong_is_caught(preloaded, right, wrong):
 @pytest.mark.skipif("IDEM_MATRIX" in os.environ, reason="the sandbox is tried on one version")
 def test_the_tutorial_from_its_first_command():
     page = read("docs/tutorial.md")
-    start = re.search(r"```sh\n(.*)\n```", page)[1]
+    start = code_of("tutorial.md", language="sh")
     with subprocess.Popen(shlex.split(start), cwd=ROOT, text=True, stdout=subprocess.PIPE,
                           start_new_session=True) as sandbox:
         try:
@@ -83,5 +84,4 @@ def test_the_readme_links_every_page():
 
 @pytest.mark.parametrize("language, package", [("js", "node"), ("python", "python")])
 def test_the_readmes_handlers_are_those_that_the_packages_tests_run(language, package):
-    [handler] = re.findall(f"```{language}\n(.*?)```", read("README.md"), re.DOTALL)
-    assert handler in read(f"clients/{package}/README.md")
+    assert code_of("../README.md", language=language) in read(f"clients/{package}/README.md")

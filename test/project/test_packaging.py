@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, Cluster, Installation, run
+from support.pages import code_of
 
 VERSION = re.findall(r"default_version = '(.*)'", (ROOT / "idempotency.control").read_text())[0]
 BUILD = {**os.environ, "MAKEFLAGS": f"-j{os.cpu_count()} CC=gcc with_llvm=no"}
@@ -35,9 +36,8 @@ def clone(tmp_path):
 
 
 def check_payment_replays(installation):
-    """Run the README's SQL up to the end of its payment, and then that reservation again."""
-    blocks = re.findall(r"^```sql\n(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M)
-    script = re.match(r".*?idem_reserve.*?COMMIT;", "".join(blocks), re.S)[0]
+    """Run the README's payment, and then that reservation again."""
+    script = code_of("../README.md", "idem_reserve")
     with Cluster(installation) as server:
         server.client("psql", "-X", "-v", "ON_ERROR_STOP=1", input=script)
         assert server.value("SELECT count(*) FROM payments") == 1
