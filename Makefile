@@ -3,7 +3,7 @@ EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).c
 PG_CONFIG ?= pg_config
 
 # The tables and types that do not depend on the C.
-SQL_SCHEMA = $(addprefix src/schema/,idem_store.sql result.sql grants.sql keys.sql)
+SQL_SCHEMA = $(addprefix src/shared/schema/,idem_store.sql result.sql grants.sql keys.sql)
 
 # These goals install what they need and run their own servers, so they must
 # work where PGXS is still missing.  ARGS is passed on: make test ARGS='-k lease'

@@ -53,10 +53,10 @@ functions_before := ARRAY(SELECT oid FROM pg_proc WHERE starts_with(proname, 'id
 PERFORM set_config('search_path', quote_ident(home) || ', pg_temp', true);
 
 IF installed IS NULL THEN
--- include ../schema/idem_store.sql
--- include ../schema/result.sql
--- include ../schema/grants.sql
--- include ../schema/keys.sql
+-- include ../shared/schema/idem_store.sql
+-- include ../shared/schema/result.sql
+-- include ../shared/schema/grants.sql
+-- include ../shared/schema/keys.sql
 -- include tables.sql
 END IF;
 
@@ -71,34 +71,34 @@ CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text
 --
 -- A function in PL/pgSQL takes on the collation of its arguments, which could be one
 -- that ignores letter case.  So text is passed on with COLLATE "C".
--- include settings.sql
--- include arguments.sql
--- include payloads.sql
--- include results.sql
--- include headers.sql
--- include canonical.sql
--- include fingerprint.sql
--- include reservations.sql
--- include locks.sql
--- include store.sql
--- include reserve.sql
--- include finish.sql
--- include claim.sql
--- include privileges.sql
--- include keys.sql
--- include inspect.sql
--- include erase.sql
--- include purge.sql
--- include key_header.sql
--- include http.sql
--- include etags.sql
--- include cache_control.sql
--- include providers.sql
--- include secrets.sql
--- include delivery.sql
--- include verify.sql
--- include event_id.sql
--- include webhooks.sql
+-- include base/settings.sql
+-- include call/arguments.sql
+-- include call/payloads.sql
+-- include call/results.sql
+-- include message/headers.sql
+-- include fingerprint/canonical.sql
+-- include fingerprint/fingerprint.sql
+-- include keys/reservations.sql
+-- include keys/locks.sql
+-- include keys/store.sql
+-- include keys/reserve.sql
+-- include keys/finish.sql
+-- include keys/claim.sql
+-- include call/privileges.sql
+-- include keys/keys.sql
+-- include keys/inspect.sql
+-- include keys/erase.sql
+-- include purge/purge.sql
+-- include http/key_header.sql
+-- include http/contract.sql
+-- include http/etags.sql
+-- include http/cache_control.sql
+-- include webhook/providers.sql
+-- include webhook/secrets.sql
+-- include webhook/delivery.sql
+-- include webhook/verify.sql
+-- include webhook/event_id.sql
+-- include webhook/webhooks.sql
 
 -- comments
 

@@ -14,9 +14,11 @@ from .programs import cached
 
 NPM_OPTIONS = ("--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund")
 
-SOURCES = ("LICENSE", "idempotency.control", "src/**/*.sql", "src/portable/*", "clients/node/*.js*",
+SOURCES = ("LICENSE", "idempotency.control", "src/**/*.sql", "src/portable/build",
+           "clients/node/*.js*",
            "clients/node/README.md", "clients/node/src/*", "examples/*/*js", "test/**/*js",
-           "test/clients/node/*.mts")
+           "test/clients/node/*.mts", "clients/node/conformance/*js",
+           "clients/conformance/peers/*js")
 
 
 def name_for(prefix: str, files: Iterable[Path]) -> str:

@@ -20,7 +20,7 @@ CLIENTS = 8
 SECONDS = 0.5
 ROUNDS = 9
 
-PEERS = ROOT / "test/clients/apps/peers"
+PEERS = ROOT / "clients/conformance/peers"
 TABLE = "CREATE TABLE payments (id bigserial PRIMARY KEY, customer text, amount integer)"
 
 # A contender's name, edition and route.  The first is what the others are compared with.

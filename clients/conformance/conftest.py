@@ -15,10 +15,11 @@ collect_ignore_glob = ["test_*"] if "IDEM_MATRIX" in os.environ else []
 @pytest.fixture(scope="session")
 def scripts():
     """The script that runs each application, once it has installed what that needs."""
-    folders = {"peers": PEERS} if ON_PEERS else {"node": NODE, "python": PYTHON}
+    folders = ({"conformance/peers": PEERS} if ON_PEERS
+               else {"node/conformance": NODE, "python/conformance": PYTHON})
     found = {}
     for folder, names in folders.items():
-        script = ROOT / "test/clients/apps" / folder / "run"
+        script = ROOT / "clients" / folder / "run"
         run(script, "prepare")
         found |= dict.fromkeys(names, script)
     return found
