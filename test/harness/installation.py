@@ -5,6 +5,7 @@ symbolic links with real copies of a few programs is enough to leave the system'
 """
 
 import contextlib
+import hashlib
 import os
 import pwd
 import re
@@ -15,6 +16,8 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any, Iterator, Sequence
+
+from .programs import cached
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -119,12 +122,12 @@ class Installation:
         built = shutil.ignore_patterns("*.o", "*.bc")
         for name in ("src", "sql", "expected", "test/specs", "test/expected"):
             shutil.copytree(ROOT / name, self.source / name, ignore=built)
-        for path in (ROOT / "Makefile", *ROOT.glob("*.control"), *ROOT.glob("*--1.0.0*.sql")):
+        for path in (ROOT / "Makefile", *ROOT.glob("*.control"), *ROOT.glob("*--*.sql")):
             shutil.copy(path, self.source)
         return self.source
 
     def make(self, *arguments: object, **options: Any) -> str:
-        return run("make", "-C", self.source, f"-j{os.cpu_count()}",
+        return run("make", "--silent", "-C", self.source, f"-j{os.cpu_count()}",
                    f"PG_CONFIG={self.system_pg_config}", "CC=gcc", "with_llvm=no", *arguments,
                    **options)
 
@@ -133,9 +136,24 @@ class Installation:
         self.link()
         if not self.source.exists():
             self.copy_source()
-        self.make("install", f"DESTDIR={self.folder / 'root'}",
-                  "COPT=" + " ".join(["-Werror", *flags]), umask=0o022)
+        options = "COPT=" + " ".join(["-Werror", *flags])
+        objects = self.objects(options)
+        for built in objects.rglob("*.o"):
+            shutil.copy(built, self.source / built.relative_to(objects))
+        self.make("install", f"DESTDIR={self.folder / 'root'}", options, umask=0o022)
         return self
+
+    def objects(self, options: str) -> Path:
+        """A folder with the compiled C, which is kept for as long as nothing about it changes."""
+        digest = hashlib.sha256((options + run(self.system_pg_config)).encode())
+        for path in sorted([self.source / "Makefile", *self.source.rglob("*.[ch]")]):
+            digest.update(bytes(path.relative_to(self.source)) + path.read_bytes())
+
+        def compile_into(folder: Path) -> None:
+            self.make(options)
+            shutil.copytree(self.source / "src", folder / "src")
+
+        return cached(f"objects-{digest.hexdigest()[:16]}", compile_into)
 
     def tool(self, name: str) -> Path:
         """A program of the installation, test drivers included."""
