@@ -37,11 +37,14 @@ PG_CPPFLAGS = -Isrc -idirafter src/base/missing
 SHLIB_LINK = -lcrypto
 
 # The install script: the schema, the tables that only the extension has, and the functions.
-SQL_FILES = $(filter-out src/portable/%,$(sort $(wildcard src/*/*.sql)))
+SQL_FILES = $(filter-out src/portable/% src/shared/%,$(sort $(wildcard src/*/*.sql)))
 SQL_TABLES = $(SQL_SCHEMA) $(filter %/tables.sql,$(SQL_FILES))
 SQL_FUNCTIONS = $(filter-out $(SQL_TABLES),$(SQL_FILES))
 SQL_PARTS = src/prologue.sql $(SQL_TABLES) $(SQL_FUNCTIONS) src/epilogue.sql
-DATA_built = $(EXTENSION)--$(EXTVERSION).sql
+SQL_SHARED = $(shell sed -n 's|^-- include |src/shared/|p' src/shared/outline.sql)
+SQL_INSTALL = $(EXTENSION)--$(EXTVERSION).sql
+SQL_UPDATE = $(EXTENSION)--1.1.0--$(EXTVERSION).sql
+DATA_built = $(SQL_INSTALL) $(SQL_UPDATE)
 DATA = $(filter-out $(DATA_built),$(wildcard $(EXTENSION)--*.sql))
 
 REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
@@ -58,7 +61,10 @@ ifneq ($(shell $(CC) $(NEW_WARNING) -E - </dev/null >/dev/null 2>&1 || echo unkn
 override CFLAGS := $(filter-out $(NEW_WARNING),$(CFLAGS))
 endif
 
-$(DATA_built): $(SQL_PARTS)
+$(SQL_INSTALL): $(SQL_PARTS) $(SQL_SHARED)
+	cat $^ > $@
+
+$(SQL_UPDATE): src/update.sql $(SQL_SHARED)
 	cat $^ > $@
 
 $(OBJS): $(wildcard src/*/*.h)

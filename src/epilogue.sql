@@ -1,4 +1,5 @@
--- This comes last in the install script, after every object that it applies to.
+-- This follows every object that it applies to.  Only the shared functions come later: they run
+-- as their caller, so anyone may execute their helpers.
 
 -- These tables are dumped.  The database's owner gets what a dump and a restore
 -- need and no more: with TRIGGER or REFERENCES it could have the purge run its code.

@@ -99,6 +99,7 @@ CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text
 -- include webhook/verify.sql
 -- include webhook/event_id.sql
 -- include webhook/webhooks.sql
+-- include ../shared/outline.sql
 
 -- comments
 
@@ -109,7 +110,9 @@ PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 SELECT pg_describe_object(refclassid, refobjid, 0) INTO look_alike
 FROM pg_depend JOIN pg_proc AS ours ON (classid, objid) = ('pg_proc'::regclass, ours.oid)
 WHERE pronamespace = 'idem_store'::regnamespace AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)
-  AND (pg_identify_object(refclassid, refobjid, 0)).schema NOT IN ('idem_store', 'pg_catalog');
+  AND (pg_identify_object(refclassid, refobjid, 0)).schema NOT IN ('idem_store', 'pg_catalog')
+  AND NOT EXISTS (SELECT FROM pg_proc AS called WHERE (called.tableoid, called.oid) = (refclassid, refobjid)
+                  AND starts_with(called.proname, 'idem_') AND called.proowner = ours.proowner);
 IF FOUND THEN
     RAISE object_not_in_prerequisite_state USING
         MESSAGE = look_alike || ' would be called in place of the built-in one',

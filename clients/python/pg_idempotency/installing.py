@@ -9,7 +9,7 @@ from .plain import connection_of
 
 Edition = Literal["extension", "portable"]
 
-VERSION = "1.1.0"
+VERSION = "1.2.0"
 
 # The Node package takes the same lock.
 LOCK = Statement("""SELECT pg_catalog.pg_advisory_xact_lock(

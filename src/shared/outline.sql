@@ -1,0 +1,4 @@
+-- The functions that are written once and installed by both editions, in the order of their use.
+-- The Makefile and src/portable/build both read this list.
+-- include http/completion.sql
+-- include calls.sql
