@@ -20,6 +20,15 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- What a handler's SET LOCAL does, for the switch "set NAME VALUE".
+CREATE FUNCTION set_local() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM set_config(split_part(NEW.switch, ' ', 2), split_part(NEW.switch, ' ', 3), true);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER set_local AFTER INSERT ON payments
+    FOR EACH ROW WHEN (NEW.switch LIKE 'set %') EXECUTE FUNCTION set_local();
 CREATE TRIGGER wait AFTER INSERT ON payments
     FOR EACH ROW WHEN (NEW.switch = 'wait') EXECUTE FUNCTION wait_at_gate();
 CREATE TRIGGER disconnect AFTER INSERT ON payments
