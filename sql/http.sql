@@ -8,7 +8,7 @@ DECLARE
     r idem_result := idem_http_reserve('web', 'POST', '/payments', header, '{}');
 BEGIN
     IF r.status IS NOT NULL THEN
-        RETURN concat_ws(' ', r.outcome, r.status, r.key, r.body::jsonb ->> 'detail');
+        RETURN concat_ws(' ', r.outcome, r.status, r.key, r.body::jsonb ->> 'code', r.body::jsonb ->> 'detail');
     END IF;
     PERFORM idem_release('web', r.key);
     RETURN '<' || r.key || '>';
@@ -57,6 +57,15 @@ SELECT outcome, status, headers, r.body, created_at FROM (VALUES
     ('POST', '/payments?x=1', '{"a":1,"b":2}'), ('POST', '/payments', NULL)) v(method, target, body),
     idem_http_reserve('web', method, target, 'k-1', v.body) r;
 SELECT headers, body FROM idem_http_reserve('web', 'POST', '/payments', NULL, '');
+
+-- A body past the limit is the client's fault, whatever its type.  Without a key it is not read.
+SET idempotency.max_payload_size = 100;
+SELECT outcome, key, status, headers, body FROM idem_http_reserve('web', 'POST', '/', 'k', repeat('x', 101));
+SELECT (idem_http_reserve('web', 'POST', '/payments', 'k-1', repeat('x', 100)::bytea)).status AS at_the_limit,
+       (idem_http_reserve('web', 'POST', '/', 'k', repeat('x', 101)::bytea)).status AS bytes,
+       (idem_http_reserve('web', 'POST', '/', 'k', '1e131071'::jsonb)).status AS jsonb,
+       (idem_http_reserve('web', 'POST', '/', NULL, repeat('x', 101), required => false)).outcome AS unkeyed;
+RESET idempotency.max_payload_size;
 
 -- A live lease gives a 409 that says when to come back.  A bare response gains the replay header.
 SELECT token FROM idem_http_reserve('web', 'POST', '/pay', 'k-2', '', lease => '1 hour') \gset

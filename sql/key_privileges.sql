@@ -22,7 +22,7 @@ SELECT split_part(call, '(', 1) AS name, pg_temp.allowed(call) FROM (VALUES
     ($$idem_forget_scope('s')$$), ($$idem_reset()$$), ($$idem_purge()$$), ($$idem_grant('pg_monitor')$$),
     ($$idem_revoke('pg_monitor')$$), ($$idem_api_version_set('v1')$$), ($$idem_distribute('pg_class')$$),
     ($$idem_lookup('s', 'k')$$), ($$idem_import('s', 'k', 200)$$), ($$idem_settle()$$), ($$idem_redact('s')$$),
-    ($$idem_status()$$),
+    ($$idem_status()$$), ($$idem_purge_if_due()$$),
     ($$idem_store.shard_keys('text')$$),
     ($$count(*) FROM idem_store.keys$$), ($$min(role::text) FROM idem_store.grants$$)
 ) AS calls (call);

@@ -15,6 +15,9 @@
 /* No byte of jsonb is more than this many of text: a number takes 10, and has 131,072 digits. */
 #define MAX_EXPANSION 16384
 
+/* The size of jsonb whose text is too large to be made. */
+#define UNMEASURED SIZE_MAX
+
 static bool
 is_payload_type(Oid type)
 {
@@ -57,11 +60,11 @@ least_text_length(const JsonbValue *scalar)
 }
 
 /*
- * Refuse jsonb that is too large as text, before that text is made.  A number
- * such as 1e131071 is stored in a few bytes, and written out in full.
+ * Could the text of this jsonb be within the limit?  We ask before that text is
+ * made, as a number such as 1e131071 is stored in a few bytes and written out in full.
  */
-static void
-check_jsonb_text_size(Jsonb *jsonb, const char *name)
+static bool
+jsonb_text_may_fit(Jsonb *jsonb)
 {
 	JsonbIterator *iterator;
 	JsonbIteratorToken token;
@@ -69,7 +72,7 @@ check_jsonb_text_size(Jsonb *jsonb, const char *name)
 	Size at_least = 0;
 
 	if ((uint64) VARSIZE(jsonb) * MAX_EXPANSION <= (uint64) idem_max_payload_size)
-		return;
+		return true;
 
 	iterator = JsonbIteratorInit(&jsonb->root);
 	while ((token = JsonbIteratorNext(&iterator, &item, false)) != WJB_DONE)
@@ -78,45 +81,76 @@ check_jsonb_text_size(Jsonb *jsonb, const char *name)
 		if (token == WJB_KEY || token == WJB_VALUE || token == WJB_ELEM)
 			at_least += least_text_length(&item);
 		if (at_least > (Size) idem_max_payload_size)
-			ereport(ERROR,
-					errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-					errmsg("%s is too large: as text it is past the limit of %d bytes",
-						   name,
-						   idem_max_payload_size),
-					errhint("Pass less, or raise idempotency.max_payload_size."));
+			return false;
 	}
+	return true;
+}
+
+static text *
+jsonb_text(Jsonb *jsonb)
+{
+	StringInfoData json;
+
+	/* Leave room for the length word, so that the text is not copied again. */
+	initStringInfo(&json);
+	appendStringInfoSpaces(&json, VARHDRSZ);
+	JsonbToCString(&json, &jsonb->root, (int) VARSIZE(jsonb));
+	SET_VARSIZE(json.data, json.len);
+	return (text *) json.data;
+}
+
+/* Return the argument's size, or UNMEASURED.  *payload is empty if that is past the limit. */
+static Size
+read_payload(FunctionCallInfo fcinfo, int n, const char *name, IdemPayload *payload)
+{
+	Oid type = idem_arg_payload_type(fcinfo, n, name);
+	Datum value;
+	Size size;
+
+	*payload = (IdemPayload){0};
+	if (!idem_arg_given(fcinfo, n))
+		return 0;
+
+	value = PG_GETARG_DATUM(n);
+	if (type == JSONBOID)
+	{
+		Jsonb *jsonb = DatumGetJsonbP(value);
+
+		if (!jsonb_text_may_fit(jsonb))
+			return UNMEASURED;
+		value = PointerGetDatum(jsonb_text(jsonb));
+	}
+
+	size = toast_raw_datum_size(value) - VARHDRSZ;
+	if (size > (Size) idem_max_payload_size)
+		return size;
+	if (type == BYTEAOID)
+		payload->binary = DatumGetByteaPP(value);
+	else
+		payload->text = DatumGetTextPP(value);
+	return size;
+}
+
+/* For what a client sent: a payload that is too large is no error of the program's. */
+bool
+idem_arg_payload_if_fits(FunctionCallInfo fcinfo, int n, const char *name, IdemPayload *payload)
+{
+	return read_payload(fcinfo, n, name, payload) <= (Size) idem_max_payload_size;
 }
 
 IdemPayload
 idem_arg_payload(FunctionCallInfo fcinfo, int n, const char *name)
 {
-	Oid type = idem_arg_payload_type(fcinfo, n, name);
-	IdemPayload payload = {0};
+	IdemPayload payload;
+	Size size = read_payload(fcinfo, n, name, &payload);
 
-	if (!idem_arg_given(fcinfo, n))
-		return payload;
-
-	if (type == JSONBOID)
-	{
-		Jsonb *jsonb = PG_GETARG_JSONB_P(n);
-		StringInfoData json;
-
-		check_jsonb_text_size(jsonb, name);
-
-		/* Leave room for the length word, so that the text is not copied again. */
-		initStringInfo(&json);
-		appendStringInfoSpaces(&json, VARHDRSZ);
-		JsonbToCString(&json, &jsonb->root, (int) VARSIZE(jsonb));
-		idem_check_size(json.len - VARHDRSZ, name);
-		SET_VARSIZE(json.data, json.len);
-		payload.text = (text *) json.data;
-		return payload;
-	}
-
-	idem_check_size(toast_raw_datum_size(PG_GETARG_DATUM(n)) - VARHDRSZ, name);
-	if (type == BYTEAOID)
-		payload.binary = PG_GETARG_BYTEA_PP(n);
-	else
-		payload.text = PG_GETARG_TEXT_PP(n);
+	if (size == UNMEASURED)
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("%s is too large: as text it is past the limit of %d bytes",
+					   name,
+					   idem_max_payload_size),
+				errhint("Pass less, or raise idempotency.max_payload_size."));
+	idem_check_size(size, name);
 	return payload;
 }

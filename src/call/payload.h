@@ -9,5 +9,7 @@
 
 extern Oid idem_arg_payload_type(FunctionCallInfo fcinfo, int n, const char *name);
 extern IdemPayload idem_arg_payload(FunctionCallInfo fcinfo, int n, const char *name);
+extern bool idem_arg_payload_if_fits(FunctionCallInfo fcinfo, int n, const char *name,
+									 IdemPayload *payload);
 
 #endif

@@ -64,6 +64,7 @@ reserve_http_request(const IdemRequest *request)
 	else if (result.outcome == IDEM_MISMATCH)
 		result.response =
 			idem_problem(422,
+						 "key_reused",
 						 "This Idempotency-Key was used for another request. Send a new key.",
 						 idem_documentation_url(),
 						 NIL);
@@ -82,7 +83,8 @@ idem_http_reserve(PG_FUNCTION_ARGS)
 	const char *method = idem_arg_method(fcinfo, 1);
 	const char *target = arg_target(fcinfo, 2);
 	const char *header = idem_arg_text_or(fcinfo, 3, NULL);
-	IdemPayload body = idem_arg_payload(fcinfo, 4, "body");
+	IdemPayload body;
+	bool fits = idem_arg_payload_if_fits(fcinfo, 4, "body", &body);
 	bool required = idem_arg_bool_or(fcinfo, 5, true);
 	bool unkeyed = is_safe_method(method) || (header == NULL && !required);
 	const char *problem;
@@ -96,10 +98,13 @@ idem_http_reserve(PG_FUNCTION_ARGS)
 		result = idem_result(IDEM_UNKEYED, NULL, IDEM_NO_STATUS);
 	else if (header == NULL)
 		result = idem_invalid(400,
+							  "key_missing",
 							  "This request needs an Idempotency-Key header.",
 							  idem_documentation_url());
 	else if ((problem = idem_key_header_parse(header, key)) != NULL)
-		result = idem_invalid(400, problem, idem_documentation_url());
+		result = idem_invalid(400, "key_invalid", problem, idem_documentation_url());
+	else if (!fits)
+		result = idem_too_large(idem_documentation_url());
 	else
 	{
 		request.operation = psprintf("%s %s", method, target);

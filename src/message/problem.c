@@ -7,6 +7,7 @@
 #include "utils/builtins.h"
 
 #include "base/errors.h"
+#include "base/settings.h"
 #include "message/headers.h"
 #include "message/problem.h"
 
@@ -26,6 +27,8 @@ status_phrase(int status)
 			return "Conflict";
 		case 410:
 			return "Gone";
+		case 413:
+			return "Content Too Large";
 		case 422:
 			return "Unprocessable Content";
 		default:
@@ -34,7 +37,7 @@ status_phrase(int status)
 }
 
 IdemResponse
-idem_problem(int status, const char *detail, const char *url, List *headers)
+idem_problem(int status, const char *code, const char *detail, const char *url, List *headers)
 {
 	headers = idem_headers_add(headers, "content-type", "application/problem+json");
 	if (url)
@@ -44,21 +47,31 @@ idem_problem(int status, const char *detail, const char *url, List *headers)
 		.status = status,
 		.headers = idem_headers_build(headers),
 		.body.text =
-			cstring_to_text(psprintf("{\"type\": %s, \"title\": \"%s\", \"status\": %d, \"detail\": %s}",
+			cstring_to_text(psprintf("{\"type\": %s, \"title\": \"%s\", \"status\": %d, \"detail\": %s, \"code\": \"%s\"}",
 									 idem_quote(url ? url : "about:blank"),
 									 status_phrase(status),
 									 status,
-									 idem_quote(detail))),
+									 idem_quote(detail),
+									 code)),
 	};
 }
 
 IdemResult
-idem_invalid(int status, const char *detail, const char *url)
+idem_invalid(int status, const char *code, const char *detail, const char *url)
 {
 	IdemResult result = idem_result(IDEM_INVALID, NULL, status);
 
-	result.response = idem_problem(status, detail, url, NIL);
+	result.response = idem_problem(status, code, detail, url, NIL);
 	return result;
+}
+
+IdemResult
+idem_too_large(const char *url)
+{
+	return idem_invalid(413,
+						"too_large",
+						psprintf("The body is larger than %d bytes.", idem_max_payload_size),
+						url);
 }
 
 void
@@ -66,5 +79,5 @@ idem_explain_in_progress(IdemResult *result, const char *detail, const char *url
 {
 	List *headers = idem_headers_add(NIL, "retry-after", psprintf("%d", result->retry_after));
 
-	result->response = idem_problem(result->response.status, detail, url, headers);
+	result->response = idem_problem(result->response.status, "in_progress", detail, url, headers);
 }

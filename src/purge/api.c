@@ -1,6 +1,6 @@
 /*
  * api.c
- *	  The SQL functions for operators: idem_purge(), idem_status(), idem_stats().
+ *	  The SQL functions that purge, and those that report to operators.
  */
 #include "postgres.h"
 
@@ -19,26 +19,19 @@
 #include "purge/state.h"
 
 PG_FUNCTION_INFO_V1(idem_purge);
+PG_FUNCTION_INFO_V1(idem_purge_if_due);
 PG_FUNCTION_INFO_V1(idem_status);
 PG_FUNCTION_INFO_V1(idem_stats);
 
-Datum
-idem_purge(PG_FUNCTION_ARGS)
-{
-	int64 max_rows = idem_purge_batch_size;
-	int64 deleted = 0;
-	IdemPurgeState state;
-	Datum given;
-	ListCell *cell;
+/* How long a package waits between two calls of idem_purge_if_due(), in seconds. */
+#define CALL_INTERVAL 60
 
-	idem_require_owner("idem_purge()", IDEM_WRITE);
-	if (idem_arg(fcinfo, 0, INT8OID, &given))
-		max_rows = DatumGetInt64(given);
-	if (max_rows < 0)
-		ereport(ERROR,
-				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("max_rows must not be negative"),
-				errhint("Pass NULL for one batch of idempotency.purge_batch_size rows."));
+/* Delete up to max_rows expired rows of any table, in the caller's transaction. */
+static int64
+purge_rows(int64 max_rows)
+{
+	int64 deleted = 0;
+	ListCell *cell;
 
 	foreach (cell, idem_purge_tasks)
 	{
@@ -47,12 +40,49 @@ idem_purge(PG_FUNCTION_ARGS)
 		if (batch.max_rows > 0)
 			deleted += ((const IdemPurgeTask *) lfirst(cell))->purge(&batch);
 	}
-
 	idem_count(IDEM_PURGED, deleted);
+	return deleted;
+}
+
+Datum
+idem_purge(PG_FUNCTION_ARGS)
+{
+	int64 max_rows = idem_purge_batch_size;
+	int64 deleted;
+	IdemPurgeState state;
+	Datum given;
+
+	idem_require_grant("idem_purge()", IDEM_WRITE);
+	if (idem_arg(fcinfo, 0, INT8OID, &given))
+		max_rows = DatumGetInt64(given);
+	if (max_rows < 0)
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("max_rows must not be negative"),
+				errhint("Pass NULL for one batch of idempotency.purge_batch_size rows."));
+
+	deleted = purge_rows(max_rows);
 	state = idem_purge_state_read(MyDatabaseId);
 	idem_purge_state_set_result(&state, NULL);
 	(void) idem_purge_state_write(MyDatabaseId, &state);
 	return idem_return(fcinfo, idem_field(INT8OID, Int64GetDatum(deleted)));
+}
+
+/*
+ * The worker purges, so the caller stands in only while no worker can be
+ * started.  That failure stays in idem_status(), for the operator to mend.
+ */
+Datum
+idem_purge_if_due(PG_FUNCTION_ARGS)
+{
+	LOCKTAG lock = idem_lock_tag(IDEM_PURGE_LOCK_CLASS, 0);
+	IdemPurgeState state = idem_purge_state_read(MyDatabaseId);
+	bool more = false;
+
+	idem_require_grant("idem_purge_if_due()", IDEM_WRITE);
+	if (idem_purge_interval > 0 && strcmp(state.error, IDEM_NO_SLOT) == 0 && idem_lock_try(&lock))
+		more = purge_rows(idem_purge_batch_size) >= idem_purge_batch_size;
+	return idem_return(fcinfo, idem_field(INT4OID, Int32GetDatum(more ? 0 : CALL_INTERVAL)));
 }
 
 /* The size of the extension's tables in a schema, with their indexes. */

@@ -9,7 +9,13 @@
 
 #include "postmaster/bgworker.h"
 
+#include "base/lock.h"
 #include "table/expiry.h"
+
+/* Of the lock that admits one automatic purge to a database at a time. */
+#define IDEM_PURGE_LOCK_CLASS IDEM_LOCK_CLASS(1)
+
+#define IDEM_NO_SLOT "no background worker slot is free"
 
 /* launcher.c */
 extern void idem_purge_init(void);

@@ -2,6 +2,11 @@ CREATE FUNCTION idem_purge(max_rows bigint DEFAULT NULL) RETURNS bigint
     AS 'MODULE_PATHNAME' LANGUAGE C;
 COMMENT ON FUNCTION idem_purge(bigint) IS 'delete one batch of expired rows, and return how many';
 
+CREATE FUNCTION idem_purge_if_due() RETURNS integer
+    AS 'MODULE_PATHNAME' LANGUAGE C;
+COMMENT ON FUNCTION idem_purge_if_due()
+    IS 'purge a batch if nothing else does, and return the seconds until the next call';
+
 CREATE FUNCTION idem_status(OUT preloaded boolean, OUT keys bigint, OUT expired bigint,
                             OUT oldest_expired_at timestamptz, OUT abandoned bigint,
                             OUT total_bytes bigint, OUT last_purge_at timestamptz,

@@ -31,10 +31,6 @@
 /* How long the launcher's worker may keep other databases waiting. */
 #define TURN (2 * USECS_PER_SEC)
 
-#define WORKER_LOCK_CLASS IDEM_LOCK_CLASS(1)
-
-#define NO_SLOT "no background worker slot is free"
-
 /* One task's progress. */
 typedef struct Job
 {
@@ -80,14 +76,14 @@ idem_worker_start(Oid database, BackgroundWorkerHandle **handle)
 		return true;
 
 	state = idem_purge_state_read(database);
-	if (strcmp(state.error, NO_SLOT) != 0)
+	if (strcmp(state.error, IDEM_NO_SLOT) != 0)
 	{
 		ereport(LOG_SERVER_ONLY,
 				errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-				errmsg("idempotency cannot purge database %u: " NO_SLOT, database),
+				errmsg("idempotency cannot purge database %u: " IDEM_NO_SLOT, database),
 				errhint("Raise max_worker_processes."),
 				errhidestmt(true));
-		idem_purge_state_set_result(&state, NO_SLOT);
+		idem_purge_state_set_result(&state, IDEM_NO_SLOT);
 		(void) idem_purge_state_write(database, &state);
 	}
 	return false;
@@ -162,7 +158,7 @@ enter_database(Oid database)
 	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
 	before_shmem_exit(release_worker_lock, 0);
 
-	lock = idem_lock_tag(WORKER_LOCK_CLASS, 0);
+	lock = idem_lock_tag(IDEM_PURGE_LOCK_CLASS, 0);
 	StartTransactionCommand();
 	claimed = OidIsValid(get_extension_oid("idempotency", true)) &&
 			  LockAcquire(&lock, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL;

@@ -201,9 +201,10 @@ version_headers(const Version *version)
  * 15.1), and would go on sending it after the version is defined or reopened.
  */
 static IdemResponse
-uncacheable_problem(int status, const char *detail, List *headers)
+uncacheable_problem(int status, const char *code, const char *detail, List *headers)
 {
 	return idem_problem(status,
+						code,
 						detail,
 						NULL,
 						idem_headers_add(headers, "cache-control", "no-store"));
@@ -218,8 +219,10 @@ answer_for_version(const char *name, const Version *version, TimestampTz now)
 	if (now >= version->sunset_at)
 	{
 		result = idem_result(IDEM_GONE, name, 410);
-		result.response =
-			uncacheable_problem(410, "This version of the API has been turned off.", headers);
+		result.response = uncacheable_problem(410,
+											  "version_gone",
+											  "This version of the API has been turned off.",
+											  headers);
 		return result;
 	}
 	result = idem_result(now >= version->deprecated_at ? IDEM_DEPRECATED : IDEM_CURRENT,
@@ -258,7 +261,8 @@ idem_api_use(PG_FUNCTION_ARGS)
 	else
 	{
 		result = idem_result(IDEM_UNKNOWN, NULL, 404);
-		result.response = uncacheable_problem(404, "The API has no such version.", NIL);
+		result.response =
+			uncacheable_problem(404, "version_unknown", "The API has no such version.", NIL);
 	}
 	return idem_return_result(fcinfo, &result);
 }

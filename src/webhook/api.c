@@ -19,8 +19,12 @@
 PG_FUNCTION_INFO_V1(idem_webhook_verify);
 PG_FUNCTION_INFO_V1(idem_webhook_receive);
 
-static IdemBytes
-arg_raw_body(FunctionCallInfo fcinfo, int n)
+/* The one problem that is not the signature's, and has a status of its own. */
+static const char too_large[] = "The body is too large.";
+
+/* Say whether the body is within the size limit. */
+static bool
+arg_raw_body(FunctionCallInfo fcinfo, int n, IdemPayload *body)
 {
 	if (idem_arg_payload_type(fcinfo, n, "body") == JSONBOID)
 		ereport(ERROR,
@@ -28,7 +32,7 @@ arg_raw_body(FunctionCallInfo fcinfo, int n)
 				errmsg("body cannot be of type jsonb"),
 				errdetail("A signature covers the bytes that were sent, which jsonb does not keep."),
 				errhint("Pass the raw body, as bytea or text."));
-	return idem_payload_bytes(idem_arg_payload(fcinfo, n, "body"));
+	return idem_arg_payload_if_fits(fcinfo, n, "body", body);
 }
 
 /*
@@ -41,7 +45,8 @@ verify_from_arguments(FunctionCallInfo fcinfo, int n, IdemDelivery *delivery)
 {
 	const IdemProvider *provider = idem_provider_named(idem_arg_text(fcinfo, n, "provider"));
 	Datum headers = idem_arg_required(fcinfo, n + 1, JSONBOID, "headers");
-	IdemBytes body = arg_raw_body(fcinfo, n + 2);
+	IdemPayload body;
+	bool fits = arg_raw_body(fcinfo, n + 2, &body);
 	IdemSecrets secrets = idem_arg_secrets(fcinfo, n + 3, provider);
 	const char *query = idem_arg_text_or(fcinfo, n + 4, NULL);
 	IdemDuration tolerance = idem_arg_duration(fcinfo, n + 5, "tolerance");
@@ -53,7 +58,10 @@ verify_from_arguments(FunctionCallInfo fcinfo, int n, IdemDelivery *delivery)
 				errmsg("query must not be NULL for provider %s", provider->name),
 				errhint("Pass the query of the request's URL, or '' if it has none."));
 
-	*delivery = (IdemDelivery){.provider = provider, .body = body, .query = query};
+	*delivery =
+		(IdemDelivery){.provider = provider, .body = idem_payload_bytes(body), .query = query};
+	if (!fits)
+		return too_large;
 	if (toast_raw_datum_size(headers) - VARHDRSZ > (Size) idem_max_payload_size)
 		return "The headers are too large.";
 	delivery->headers = idem_headers_parse_request(DatumGetJsonbP(headers));
@@ -100,8 +108,10 @@ refuse_unverified(const IdemDelivery *delivery, const char *problem)
 	const IdemProvider *provider = delivery->provider;
 	IdemResult result;
 
+	if (problem == too_large)
+		return idem_too_large(NULL);
 	if (provider->probe_field == NULL || !form_has_field(delivery->body, provider->probe_field))
-		return idem_invalid(provider->expects_401 ? 401 : 400, problem, NULL);
+		return idem_invalid(provider->expects_401 ? 401 : 400, "signature_invalid", problem, NULL);
 
 	result = idem_result(IDEM_INVALID, NULL, 200);
 	result.response.headers = idem_headers_build(NIL);
@@ -139,7 +149,7 @@ idem_webhook_receive(PG_FUNCTION_ARGS)
 	if ((problem = verify_from_arguments(fcinfo, 1, &delivery)) != NULL)
 		result = refuse_unverified(&delivery, problem);
 	else if ((problem = idem_delivery_event_id(&delivery, &request.id.key)) != NULL)
-		result = idem_invalid(400, problem, NULL);
+		result = idem_invalid(400, "event_id_invalid", problem, NULL);
 	else if (request.id.key == NULL)
 		result = idem_result(IDEM_UNKEYED, NULL, IDEM_NO_STATUS);
 	else

@@ -107,9 +107,6 @@ def test_small_jsonb_whose_text_is_huge(db, number):
 @pytest.mark.parametrize("name, call", [
     ("request", "idem_fingerprint({})"),
     ("operation", "idem_reserve('s', 'k', '', {})"),
-    ("body", "idem_http_reserve('s', 'POST', '/', 'k', {})"),
-    ("body", "idem_webhook_verify('github', '{{}}', {}, '{{secret}}')"),
-    ("body", "idem_webhook_receive('s', 'github', '{{}}', {}, '{{secret}}')"),
     ("content", "idem_etag({})"),
     ("value", "idem_cache_put('s', 'k', (idem_cache_get('s', 'k')).token, {}, '1 h')")])
 def test_every_payload_argument_obeys_the_setting(db, name, call):

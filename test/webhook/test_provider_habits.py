@@ -39,7 +39,8 @@ def test_shopify_gets_401_for_a_bad_signature_alone(db):
     forged = deliver("shopify", secret=OTHER_SECRET).handle(db)
     assert (forged.outcome, forged.status) == ("invalid", 401)
     assert json.loads(forged.body) == {"type": "about:blank", "title": "Unauthorized",
-                                       "status": 401, "detail": "No signature matches."}
+                                       "status": 401, "detail": "No signature matches.",
+                                       "code": "signature_invalid"}
     nameless = deliver("shopify").with_headers({"x-shopify-webhook-id": None}).handle(db)
     assert (nameless.outcome, nameless.status) == ("invalid", 400)
 

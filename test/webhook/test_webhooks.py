@@ -165,6 +165,22 @@ def test_each_refusal_names_its_cause(db):
     assert "too large" in refusal(db, github.with_headers({"cookie": "c" * 2000}))
 
 
+def test_each_refusal_has_its_code(connect, db):
+    def answer(result):
+        return result.outcome, result.status, json.loads(result.body)["code"]
+
+    db.execute("SET idempotency.max_payload_size = '1kB'")
+    good, large = (deliver("github", body=b"x" * size) for size in (1024, 1025))
+    assert answer(large.handle(db)) == ("invalid", 413, "too_large") and not large.verify(db)
+    assert answer(dataclasses.replace(good, body=b"forged").handle(db)) == (
+        "invalid", 400, "signature_invalid")
+    assert answer(good.with_headers({"x-github-delivery": None}).handle(db)) == (
+        "invalid", 400, "event_id_invalid")
+    with db.transaction(force_rollback=True):
+        assert good.receive(db).outcome == "new"
+        assert answer(good.receive(connect())) == ("in_progress", 409, "in_progress")
+
+
 @pytest.mark.parametrize("provider", PROVIDERS[:-1])
 def test_the_body_is_signed_byte_for_byte(db, provider):
     good = deliver(provider, body=bytes(range(256)))

@@ -26,9 +26,9 @@ BEGIN
     RETURN value;
 END $$;
 
--- The text of jsonb, which is refused before it is made if it would be far too large.  A
--- number such as 1e131071 is stored in a few bytes, and written out in full.
-CREATE OR REPLACE FUNCTION idem_store.jsonb_text(value jsonb, name text) RETURNS text
+-- The text of jsonb, or NULL if it would be far too large.  A number such as 1e131071 is stored
+-- in a few bytes, and written out in full.
+CREATE OR REPLACE FUNCTION idem_store.jsonb_text(value jsonb) RETURNS text
     LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
     room integer := idem_store.max_payload_size();
@@ -36,42 +36,53 @@ DECLARE
 BEGIN
     -- Nothing takes more than 16 bytes of jsonb for one byte of text.
     IF idem_store.jsonb_size(value) / 16 > room THEN
-        room := -1;
-    ELSE
-        FOR number IN SELECT jsonb_path_query(value, 'strict $.** ? (@.type() == "number")') LOOP
-            room := room - length(number::text);
-            EXIT WHEN room < 0;
-        END LOOP;
+        RETURN NULL;
     END IF;
-    IF room < 0 THEN
-        RAISE program_limit_exceeded USING
-            MESSAGE = name || ' is too large: as text it is past the limit of ' || idem_store.max_payload_size() || ' bytes',
-            HINT = 'Pass less, or raise idempotency.max_payload_size.';
-    END IF;
+    FOR number IN SELECT jsonb_path_query(value, 'strict $.** ? (@.type() == "number")') LOOP
+        room := room - length(number::text);
+        IF room < 0 THEN
+            RETURN NULL;
+        END IF;
+    END LOOP;
     RETURN value::text;
 END $$;
 
--- A payload as bytes, or NULL.  Other types are refused because their text depends on settings.
+-- A payload as bytes, of which NULL has none.  The result is NULL for jsonb that is far too large.
+-- Other types are refused because their text depends on settings.
+CREATE OR REPLACE FUNCTION idem_store.payload_bytes(value anycompatible, name text) RETURNS bytea
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF idem_store.payload_type(value) = 'bytea'::regtype THEN
+        RETURN coalesce(value, '');
+    ELSIF idem_store.payload_type(value) = ANY ('{text, varchar, json}'::regtype[]) THEN
+        RETURN convert_to(coalesce(value::text, ''), 'UTF8');
+    ELSIF idem_store.payload_type(value) = 'jsonb'::regtype THEN
+        RETURN convert_to(CASE WHEN value IS NULL THEN '' ELSE idem_store.jsonb_text(value) END, 'UTF8');
+    END IF;
+    RAISE datatype_mismatch USING
+        MESSAGE = name || ' cannot be of type ' || idem_store.payload_type(value),
+        HINT = 'Pass bytea, text, varchar, json or jsonb.';
+END $$;
+
+-- Is a result of payload_bytes() within the size limit?
+CREATE OR REPLACE FUNCTION idem_store.fits(bytes bytea) RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN (length(bytes) <= idem_store.max_payload_size()) IS TRUE;
+
+-- A payload that the program is responsible for, as bytes, or NULL.
 CREATE OR REPLACE FUNCTION idem_store.arg_payload(value anycompatible, name text) RETURNS bytea
     LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    bytes bytea;
+    bytes bytea := idem_store.payload_bytes(value, name);
 BEGIN
-    IF idem_store.payload_type(value) = ANY ('{text, varchar, json}'::regtype[]) THEN
-        bytes := convert_to(value::text, 'UTF8');
-    ELSIF idem_store.payload_type(value) = 'bytea'::regtype THEN
-        bytes := value;
-    ELSIF idem_store.payload_type(value) = 'jsonb'::regtype THEN
-        bytes := convert_to(idem_store.jsonb_text(value, name), 'UTF8');
-    ELSE
-        RAISE datatype_mismatch USING
-            MESSAGE = name || ' cannot be of type ' || idem_store.payload_type(value),
-            HINT = 'Pass bytea, text, varchar, json or jsonb.';
-    END IF;
-    IF length(bytes) > idem_store.max_payload_size() THEN
+    IF idem_store.fits(bytes) THEN
+        RETURN CASE WHEN value IS NOT NULL THEN bytes END;
+    ELSIF bytes IS NOT NULL THEN
         PERFORM idem_store.refuse_size(length(bytes), name);
     END IF;
-    RETURN bytes;
+    RAISE program_limit_exceeded USING
+        MESSAGE = name || ' is too large: as text it is past the limit of ' || idem_store.max_payload_size() || ' bytes',
+        HINT = 'Pass less, or raise idempotency.max_payload_size.';
 END $$;
 
 -- A response's body for each of the two columns.  It is NULL for one of them at least.

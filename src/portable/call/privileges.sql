@@ -15,7 +15,7 @@ BEGIN
     RETURN CASE
         WHEN NOT is_definer OR name = 'current_key' THEN everyone
         WHEN name IN ('reserve', 'look_up', 'complete', 'release', 'checkpoint', 'claim', 'import',
-                      'settle', 'abandoned') THEN granted
+                      'settle', 'abandoned', 'purge', 'purge_if_due') THEN granted
         WHEN name = 'status' THEN granted || 'pg_monitor'::regrole::oid
         WHEN name = 'check_reservation_closed' THEN '{}'
         ELSE owner END;

@@ -19,13 +19,14 @@ CREATE OR REPLACE FUNCTION idem_store.in_progress(key text, expected interval DE
         retry_after => least(greatest(ceil(extract(epoch FROM expected)), 1), 2147483647)::integer);
 
 -- Give a refusal the problem details of RFC 9457, with a link to documentation if there is one.
-CREATE OR REPLACE FUNCTION idem_store.explain(INOUT refusal idem_result, detail text, url text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION idem_store.explain(INOUT refusal idem_result, code text, detail text, url text)
     LANGUAGE plpgsql AS $$
 DECLARE
     title text := CASE refusal.status
         WHEN 400 THEN 'Bad Request'
         WHEN 401 THEN 'Unauthorized'
         WHEN 409 THEN 'Conflict'
+        WHEN 413 THEN 'Content Too Large'
         WHEN 422 THEN 'Unprocessable Content' END;
 BEGIN
     refusal.headers := jsonb_strip_nulls(jsonb_build_object(
@@ -33,9 +34,15 @@ BEGIN
         'link', '<' || url || '>; rel="describedby"',
         'retry-after', refusal.retry_after::text));
     refusal.body := concat('{"type": ', to_json(coalesce(url, 'about:blank')), ', "title": ', to_json(title),
-                           ', "status": ', refusal.status, ', "detail": ', to_json(detail), '}');
+                           ', "status": ', refusal.status, ', "detail": ', to_json(detail),
+                           ', "code": ', to_json(code), '}');
 END $$;
 
-CREATE OR REPLACE FUNCTION idem_store.invalid(status integer, detail text, url text DEFAULT NULL) RETURNS idem_result
+CREATE OR REPLACE FUNCTION idem_store.invalid(status integer, code text, detail text, url text) RETURNS idem_result
     LANGUAGE sql
-    RETURN idem_store.explain(idem_store.result('invalid', NULL, status), detail, url);
+    RETURN idem_store.explain(idem_store.result('invalid', NULL, status), code, detail, url);
+
+CREATE OR REPLACE FUNCTION idem_store.too_large(url text) RETURNS idem_result
+    LANGUAGE sql
+    RETURN idem_store.invalid(413, 'too_large',
+                              'The body is larger than ' || idem_store.max_payload_size()::text || ' bytes.', url);

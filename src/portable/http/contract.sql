@@ -7,10 +7,12 @@ BEGIN
     IF answer.outcome = 'replay' THEN
         answer.headers := coalesce(answer.headers, '{}') || '{"idempotent-replayed": "true"}';
     ELSIF answer.outcome = 'mismatch' THEN
-        answer := idem_store.explain(answer, 'This Idempotency-Key was used for another request. Send a new key.',
+        answer := idem_store.explain(answer, 'key_reused',
+                                     'This Idempotency-Key was used for another request. Send a new key.',
                                      idem_store.documentation_url());
     ELSIF answer.outcome = 'in_progress' THEN
-        answer := idem_store.explain(answer, 'A request with this Idempotency-Key is in progress. Retry it unchanged.',
+        answer := idem_store.explain(answer, 'in_progress',
+                                     'A request with this Idempotency-Key is in progress. Retry it unchanged.',
                                      idem_store.documentation_url());
     END IF;
 END $$;
@@ -35,7 +37,7 @@ DECLARE
     in_scope text COLLATE "C" := idem_store.arg_name(scope, 'scope');
     verb text COLLATE "C" := idem_store.arg_method(method);
     operation text COLLATE "C" := verb || ' ' || idem_store.arg_target(target);
-    request bytea := idem_store.arg_payload(body, 'body');
+    request bytea := idem_store.payload_bytes(body, 'body');
     -- A safe method changes nothing, so repeating it needs no key.
     unkeyed boolean := verb IN ('GET', 'HEAD', 'QUERY', 'OPTIONS', 'TRACE') OR (key_header IS NULL AND required IS FALSE);
     header record;
@@ -51,11 +53,14 @@ BEGIN
     IF unkeyed THEN
         RETURN idem_store.result('unkeyed');
     ELSIF key_header IS NULL THEN
-        RETURN idem_store.invalid(400, 'This request needs an Idempotency-Key header.', idem_store.documentation_url());
+        RETURN idem_store.invalid(400, 'key_missing', 'This request needs an Idempotency-Key header.',
+                                  idem_store.documentation_url());
     END IF;
     header := idem_store.parse_key_header(key_header COLLATE "C");
     IF header.problem IS NOT NULL THEN
-        RETURN idem_store.invalid(400, header.problem, idem_store.documentation_url());
+        RETURN idem_store.invalid(400, 'key_invalid', header.problem, idem_store.documentation_url());
+    ELSIF NOT idem_store.fits(request) THEN
+        RETURN idem_store.too_large(idem_store.documentation_url());
     END IF;
     RETURN idem_store.http_response(idem_store.reserve(
         in_scope COLLATE "C", 'request', header.key, operation, idem_store.fingerprint_of(request, operation),

@@ -72,6 +72,8 @@ BEGIN
         RAISE null_value_not_allowed USING
             MESSAGE = 'query must not be NULL for provider ' || (provider ->> 'name'),
             HINT = 'Pass the query of the request''s URL, or '''' if it has none.';
+    ELSIF NOT idem_store.fits(body) THEN
+        PERFORM idem_store.reject('The body is too large.');
     ELSIF idem_store.jsonb_size(headers) > idem_store.max_payload_size() THEN
         PERFORM idem_store.reject('The headers are too large.');
     END IF;

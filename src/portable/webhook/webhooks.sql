@@ -9,7 +9,7 @@ BEGIN
             DETAIL = 'A signature covers the bytes that were sent, which jsonb does not keep.',
             HINT = 'Pass the raw body, as bytea or text.';
     END IF;
-    RETURN coalesce(idem_store.arg_payload(body, 'body'), '');
+    RETURN idem_store.payload_bytes(body, 'body');
 END $$;
 
 -- Answer a delivery that failed verification.  A provider's unsigned probe gets the 200 that it
@@ -18,10 +18,12 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_store.refuse_unverified(provider jsonb, body bytea, problem text) RETURNS idem_result
     LANGUAGE plpgsql AS $$
 BEGIN
-    IF position(convert_to('&' || (provider ->> 'probe_field') || '&', 'UTF8') IN '&'::bytea || body || '&'::bytea) > 0 THEN
+    IF NOT idem_store.fits(body) THEN
+        RETURN idem_store.too_large(NULL);
+    ELSIF position(convert_to('&' || (provider ->> 'probe_field') || '&', 'UTF8') IN '&'::bytea || body || '&'::bytea) > 0 THEN
         RETURN idem_store.result('invalid', NULL, 200, headers => '{}', body => '');
     END IF;
-    RETURN idem_store.invalid(CASE WHEN provider ? 'expects_401' THEN 401 ELSE 400 END, problem);
+    RETURN idem_store.invalid(CASE WHEN provider ? 'expects_401' THEN 401 ELSE 400 END, 'signature_invalid', problem, NULL);
 END $$;
 
 -- Turn the answer about a key into one about an event.
@@ -31,7 +33,7 @@ BEGIN
     IF answer.outcome = 'replay' THEN
         answer.outcome := 'duplicate';
     ELSIF answer.outcome = 'in_progress' THEN
-        answer := idem_store.explain(answer, 'This event is being handled. Deliver it again later.');
+        answer := idem_store.explain(answer, 'in_progress', 'This event is being handled. Deliver it again later.', NULL);
     END IF;
 END $$;
 
@@ -73,7 +75,7 @@ BEGIN
     END IF;
     event := idem_store.event_id(sender, delivery.parts, delivery.id_header COLLATE "C", raw_body);
     IF event.problem IS NOT NULL THEN
-        RETURN idem_store.invalid(400, event.problem);
+        RETURN idem_store.invalid(400, 'event_id_invalid', event.problem, NULL);
     ELSIF event.id IS NULL THEN
         RETURN idem_store.result('unkeyed');
     END IF;
