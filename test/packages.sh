@@ -74,6 +74,9 @@ install_packages() {
 		need_program pgxnclient
 		need libfaketime compgen -G '/usr/lib/*/faketime/libfaketime.so.1'
 		;;&
+	example | test | test-matrix | test-assertions | bench | lint)
+		need_module python3-venv ensurepip
+		;;&
 	test | test-matrix | bench | lint)
 		need_program nodejs node
 		need_program npm

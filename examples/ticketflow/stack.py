@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Iterator
 
 from harness import ROOT, Cluster, Installation, run, workspace
-from harness.conda import frameworks_python
+from harness.python import frameworks_python
 
 HERE = Path(__file__).parent
 

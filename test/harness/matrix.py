@@ -2,17 +2,26 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
-from .conda import environment
-from .installation import ROOT
+from .installation import ROOT, run
+from .programs import cached
 
 VERSIONS = (14, 15, 16, 17, 18)
 
 
 def pg_config_of(version: int) -> str:
-    return str(environment(str(version), f"postgresql={version}") / "bin/pg_config")
+    def install(prefix: Path) -> None:
+        if not shutil.which("micromamba"):
+            raise RuntimeError(f"micromamba is missing, and would install PostgreSQL {version}")
+        print(f"Installing PostgreSQL {version} with micromamba in {prefix}", file=sys.stderr)
+        run("micromamba", "create", "--yes", "--prefix", prefix, "--override-channels",
+            "--channel", "conda-forge", f"postgresql={version}", umask=0o022)
+
+    return str(cached(str(version), install) / "bin/pg_config")
 
 
 def main() -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Iterator, Sequence
 
 from harness import ROOT, Cluster, Installation, PortableCluster, run
-from harness.conda import frameworks_python
+from harness.python import frameworks_python
 from harness.node import node_tree
 from harness.program import Program, redis_server
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, Cluster, run
-from harness.conda import frameworks_python
+from harness.python import frameworks_python
 from harness.portable import PortableCluster
 
 HERE = Path(__file__).parent
@@ -68,6 +68,7 @@ def environment(server, site):
 @pytest.mark.parametrize("suite", sorted(path.name for path in HERE.glob("frameworks/test_*.py")))
 def test_with_the_frameworks(installed, servers, suite, edition):
     run(frameworks_python(), "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider",
+        "-p", "no:django",
         "-c", "/dev/null", "--rootdir", ".", "--confcutdir", ".", suite, cwd=HERE / "frameworks",
         env={**environment(servers(edition), installed("wheel")), "EDITION": edition})
 
