@@ -61,11 +61,13 @@ ifneq ($(shell $(CC) $(NEW_WARNING) -E - </dev/null >/dev/null 2>&1 || echo unkn
 override CFLAGS := $(filter-out $(NEW_WARNING),$(CFLAGS))
 endif
 
-$(SQL_INSTALL): $(SQL_PARTS) $(SQL_SHARED)
-	cat $^ > $@
+# The shared functions run as their caller, who needs their helpers whatever default privileges say.
+SQL_HELPERS = s/^CREATE OR REPLACE FUNCTION \(idem_store\.[a-z_]*\)(.*/GRANT EXECUTE ON FUNCTION \1 TO PUBLIC;/p
 
-$(SQL_UPDATE): src/update.sql $(SQL_SHARED)
-	cat $^ > $@
+$(SQL_INSTALL): $(SQL_PARTS) $(SQL_SHARED) src/look_alikes.sql
+$(SQL_UPDATE): src/update.sql $(SQL_SHARED) src/look_alikes.sql
+$(SQL_INSTALL) $(SQL_UPDATE):
+	{ cat $^ && sed -n '$(SQL_HELPERS)' $(SQL_SHARED); } > $@
 
 $(OBJS): $(wildcard src/*/*.h)
 

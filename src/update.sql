@@ -1,6 +1,6 @@
 \echo Use "ALTER EXTENSION idempotency UPDATE" to load this file. \quit
 
--- The update from 1.1.0.  The Makefile adds the jobs' store and the shared functions to it.
+-- The update from 1.1.0.  The Makefile adds the shared functions to it.
 
 CREATE FUNCTION idem_purge_if_due() RETURNS integer
     AS 'MODULE_PATHNAME' LANGUAGE C;

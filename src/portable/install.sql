@@ -9,11 +9,18 @@
 DO $install$
 DECLARE
     callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
+    callers_role pg_catalog.text := pg_catalog.current_setting('role');
     home pg_catalog.text := coalesce(pg_catalog.current_schema(), 'public');
-    installed pg_catalog.text;
+    owner pg_catalog.name := current_user;
+    installed integer[];
+    has_result_type boolean := false;
+    names_before pg_catalog.name[];
     functions_before pg_catalog.oid[];
-    look_alike pg_catalog.text;
-    added pg_catalog.regprocedure;
+    rows_before pg_catalog.tid[];
+    written pg_catalog.oid[];
+    retired pg_catalog.text;
+    intruder pg_catalog.text;
+    routine pg_catalog.regprocedure;
 BEGIN
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 
@@ -31,33 +38,60 @@ IF getdatabaseencoding() <> 'UTF8' THEN
         HINT = 'Create the database with ENCODING UTF8, or use the C extension.';
 END IF;
 
--- An update goes to the schema that has the functions already, whatever the search path.
-IF EXISTS (SELECT FROM pg_namespace WHERE nspname = 'idem_store') THEN
-    SELECT nspname INTO home
+IF EXISTS (SELECT FROM pg_proc WHERE pronamespace = to_regnamespace('idem_store') AND proname = 'portable_version') THEN
+    -- What an update adds must have the same owner as the rest, even if a superuser runs it.
+    owner := (SELECT pg_get_userbyid(nspowner) FROM pg_namespace WHERE nspname = 'idem_store');
+    IF owner <> current_user THEN
+        PERFORM set_config('role', owner, true);
+    END IF;
+    installed := string_to_array(idem_store.portable_version(), '.');
+
+    -- An update goes to the schema that has the functions already, whatever the search path.
+    -- If that schema was dropped, the functions and their result type have gone with it.
+    SELECT coalesce(min(nspname), home), count(*) > 0 INTO home, has_result_type
     FROM pg_proc AS p JOIN pg_type AS t ON t.oid = prorettype JOIN pg_namespace AS n ON n.oid = typnamespace
     WHERE pronamespace = 'idem_store'::regnamespace AND typname = 'idem_result';
-    IF NOT FOUND THEN
+    IF NOT has_result_type THEN
+        RAISE NOTICE USING
+            MESSAGE = 'the idempotency functions had been dropped, and the stored keys are kept',
+            HINT = 'If the rows of those requests were dropped too, call idem_reset().';
+    END IF;
+ELSIF to_regnamespace('idem_store') IS NOT NULL THEN
+    -- Loading Rails' schema.rb makes our schema, and leaves it empty.
+    BEGIN
+        DROP SCHEMA idem_store;
+    EXCEPTION WHEN dependent_objects_still_exist THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = 'schema idem_store exists, and is not the portable edition''s',
             HINT = 'Rename or drop it.';
-    END IF;
-    installed := idem_store.portable_version();
+    END;
 END IF;
-IF string_to_array(installed, '.')::integer[] > string_to_array('@VERSION@', '.')::integer[] THEN
+IF installed > string_to_array('@VERSION@', '.')::integer[] THEN
     RAISE object_not_in_prerequisite_state USING
-        MESSAGE = 'this database has version ' || installed || ' of the portable edition, and this script is of @VERSION@',
+        MESSAGE = 'this database has version ' || array_to_string(installed, '.')
+                  || ' of the portable edition, and this script is of @VERSION@',
         HINT = 'Keep the newer version, which serves programs written for this one.';
 END IF;
 
-functions_before := ARRAY(SELECT oid FROM pg_proc WHERE starts_with(proname, 'idem_'));
+-- An update brings the tables to what a first install makes.  Every function is then replaced.
+-- migrations
+IF installed IS NOT NULL THEN
+    names_before := idem_store.portable_names();
+END IF;
+
+-- A function that is replaced gets a new row in the catalog, so this will show which we wrote.
+SELECT coalesce(array_agg(oid), '{}'), coalesce(array_agg(ctid), '{}') INTO functions_before, rows_before
+FROM pg_proc WHERE starts_with(proname, 'idem_') OR pronamespace = to_regnamespace('idem_store');
 PERFORM set_config('search_path', quote_ident(home) || ', pg_temp', true);
 
 IF installed IS NULL THEN
 -- include ../shared/schema/idem_store.sql
--- include ../shared/schema/result.sql
 -- include ../shared/schema/grants.sql
 -- include ../shared/schema/keys.sql
 -- include tables.sql
+END IF;
+IF NOT has_result_type THEN
+-- include ../shared/schema/result.sql
 END IF;
 
 CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text
@@ -85,6 +119,7 @@ CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text
 -- include keys/finish.sql
 -- include keys/claim.sql
 -- include call/privileges.sql
+-- include restore.sql
 -- include keys/keys.sql
 -- include keys/inspect.sql
 -- include keys/erase.sql
@@ -103,35 +138,55 @@ CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text
 
 -- comments
 
+-- The move to the extension tells our functions from the application's by this list.
+CREATE OR REPLACE FUNCTION idem_store.portable_names() RETURNS name[]
+    LANGUAGE sql STABLE RETURN
+    -- names
+    ::name[];
+
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 
--- A body of the form RETURN ... was resolved just now, with the functions' schema on the path.
--- An overload there that fitted better than the built-in one would run with the owner's rights.
-SELECT pg_describe_object(refclassid, refobjid, 0) INTO look_alike
-FROM pg_depend JOIN pg_proc AS ours ON (classid, objid) = ('pg_proc'::regclass, ours.oid)
-WHERE pronamespace = 'idem_store'::regnamespace AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)
-  AND (pg_identify_object(refclassid, refobjid, 0)).schema NOT IN ('idem_store', 'pg_catalog')
-  AND NOT EXISTS (SELECT FROM pg_proc AS called WHERE (called.tableoid, called.oid) = (refclassid, refobjid)
-                  AND starts_with(called.proname, 'idem_') AND called.proowner = ours.proowner);
+written := ARRAY(SELECT oid FROM pg_proc WHERE ctid <> ALL (rows_before)
+                 AND (starts_with(proname, 'idem_') OR pronamespace = 'idem_store'::regnamespace));
+
+SELECT string_agg(oid::regprocedure::text, ', ') INTO retired FROM pg_proc
+WHERE pronamespace = 'idem_store'::regnamespace AND proname = ANY (names_before) AND oid <> ALL (written)
+  AND proname <> 'owners_defaults';
+IF retired IS NOT NULL THEN
+    EXECUTE 'DROP ROUTINE ' || retired;
+END IF;
+
+-- A function that a superuser replaces keeps its owner, who could then change it.
+SELECT 'function ' || oid::regprocedure || ' belongs to role ' || proowner::regrole INTO intruder
+FROM pg_proc WHERE oid = ANY (written) AND pg_get_userbyid(proowner) <> owner;
 IF FOUND THEN
     RAISE object_not_in_prerequisite_state USING
-        MESSAGE = look_alike || ' would be called in place of the built-in one',
+        MESSAGE = intruder, HINT = 'Drop it, or give it to ' || quote_ident(owner) || '.';
+END IF;
+
+-- A body of the form RETURN ... was resolved just now, with the functions' schema on the path.
+-- An overload there might have fitted better than our function or the built-in one.
+SELECT pg_describe_object(refclassid, refobjid, 0) INTO intruder FROM pg_depend
+WHERE classid = 'pg_proc'::regclass AND objid = ANY (written)
+  AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)
+  AND NOT (refclassid = 'pg_proc'::regclass AND refobjid = ANY (written))
+  AND (pg_identify_object(refclassid, refobjid, 0)).schema NOT IN ('idem_store', 'pg_catalog');
+IF FOUND THEN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = intruder || ' would be called in place of the one that is meant',
         HINT = 'Drop it, or put another schema first on the search path.';
 END IF;
 
 -- Default privileges may have kept PUBLIC from the new functions, or let a role at the tables.
-FOR added IN SELECT oid FROM pg_proc WHERE starts_with(proname, 'idem_') AND oid <> ALL (functions_before) LOOP
-    EXECUTE 'GRANT EXECUTE ON FUNCTION ' || added || ' TO PUBLIC';
+FOR routine IN SELECT oid FROM pg_proc WHERE starts_with(proname, 'idem_') AND oid <> ALL (functions_before) LOOP
+    EXECUTE 'GRANT EXECUTE ON FUNCTION ' || routine || ' TO PUBLIC';
 END LOOP;
-PERFORM idem_store.forget_lost_grants();
-PERFORM idem_store.close_tables();
-PERFORM idem_store.apply_grants();
-
-IF pg_sequence_last_value('idem_store.lock_seed') IS NULL THEN
-    PERFORM setval('idem_store.lock_seed', uuid_hash_extended(gen_random_uuid(), 0));
-END IF;
+PERFORM idem_store.finish_restore();
 PERFORM idem_store.schedule_purge();
 
+IF current_setting('role') <> callers_role THEN
+    PERFORM set_config('role', callers_role, true);
+END IF;
 PERFORM set_config('search_path', callers_path, true);
 END
 $install$;

@@ -5,8 +5,11 @@
 DO $move$
 DECLARE
     callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
+    callers_timeout pg_catalog.text := pg_catalog.current_setting('lock_timeout');
     offered pg_catalog.text;
     home pg_catalog.regnamespace;
+    names pg_catalog.name[];
+    locks pg_catalog.text[];
     routines pg_catalog.regprocedure[];
     entry_points pg_catalog.text[];
     column_defaults pg_catalog.oid[];
@@ -48,29 +51,59 @@ IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable
         HINT = 'Run SET default_transaction_isolation = ''read committed'' first.';
 END IF;
 
--- The editions lock a key in different ways, so a request of each could both be told "new".
--- This waits for the requests that are open, and holds up those that come.  One that is held up
--- is inside a function that we drop, so it fails when it goes on, and its client retries.
-LOCK idem_store.keys, idem_store.reservations, idem_store.grants IN ACCESS EXCLUSIVE MODE;
-
--- The edition's functions are those of idem_store, and the entry points that call them.
+-- The edition lists its functions, except in 1.1.0.  There they are those of idem_store, and the
+-- entry points that call them.
+IF to_regprocedure('idem_store.portable_names()') IS NOT NULL THEN
+    names := idem_store.portable_names();
+END IF;
 SELECT typnamespace INTO STRICT home FROM pg_type
 WHERE oid = (SELECT prorettype FROM pg_proc WHERE oid = 'idem_store.reserve'::regproc);
 SELECT array_agg(oid), array_agg(oid::regprocedure::text) FILTER (WHERE pronamespace = home)
 INTO routines, entry_points FROM pg_proc
-WHERE pronamespace = 'idem_store'::regnamespace
-   OR (pronamespace = home AND starts_with(proname, 'idem_') AND prosrc ~ 'idem_store[.]');
+WHERE (pronamespace = 'idem_store'::regnamespace OR (pronamespace = home AND starts_with(proname, 'idem_')))
+  AND coalesce(proname = ANY (names), pronamespace <> home OR prosrc ~ 'idem_store[.]');
 
 column_defaults := ARRAY(
     SELECT objid FROM pg_depend
     WHERE classid = 'pg_attrdef'::regclass AND refclassid = 'pg_proc'::regclass
       AND refobjid = (home || '.idem_current_key()')::regprocedure);
 
+-- The editions lock a key in different ways, so a request of each could both be told "new".
+-- These locks wait for the requests that are open, and hold up those that come.  One that is held
+-- up is inside a function that we drop, so it fails when it goes on, and its client retries.
+-- LOCK does not take a sequence, but giving it the owner that it has locks it too.
+locks := ARRAY(
+    SELECT CASE relkind WHEN 'S' THEN 'ALTER SEQUENCE ' || oid::regclass || ' OWNER TO ' || relowner::regrole
+                        ELSE 'LOCK ONLY ' || oid::regclass END
+    FROM pg_class
+    WHERE (relnamespace = 'idem_store'::regnamespace AND relkind IN ('r', 'S'))
+       OR (relkind IN ('r', 'p') AND oid IN (SELECT adrelid FROM pg_attrdef WHERE oid = ANY (column_defaults)))
+    ORDER BY relname <> 'lock_seed', relnamespace <> 'idem_store'::regnamespace,
+             (SELECT count(*) FROM pg_partition_ancestors(oid)), oid);
+
+-- Requests take those locks in various orders.  So wait only for the first.  If another is not
+-- soon free, let go of all before it comes to a deadlock, and begin again with that one.
+FOR tries_left IN REVERSE 10..0 LOOP
+    BEGIN
+        FOREACH command IN ARRAY locks LOOP
+            EXECUTE command;
+            PERFORM set_config('lock_timeout', '100ms', true) WHERE tries_left > 0;
+        END LOOP;
+        EXIT;
+    EXCEPTION WHEN lock_not_available THEN
+        IF command = locks[1] OR tries_left = 0 THEN
+            RAISE;
+        END IF;
+        locks := command || array_remove(locks, command);
+    END;
+END LOOP;
+PERFORM set_config('lock_timeout', callers_timeout, true);
+
 -- DROP would refuse a view by itself, but would take a trigger, an index or a policy on one of
 -- our tables with it.  So look for all that depends on the edition and is not part of it.
 WITH RECURSIVE tables AS (
     SELECT oid FROM pg_class WHERE relnamespace = 'idem_store'::regnamespace
-       AND relname IN ('keys', 'keys_expires_at_idx', 'grants', 'reservations', 'lock_seed', 'last_purge')
+       AND relname IN ('keys', 'keys_expires_at_idx', 'grants', 'reservations', 'lock_seed', 'last_purge', 'repaired')
 ), ours (class, object) AS (
     SELECT tableoid, oid FROM pg_namespace WHERE nspname = 'idem_store'
     UNION SELECT tableoid, oid FROM pg_type WHERE typnamespace = home AND typname = 'idem_result'
@@ -92,14 +125,12 @@ IF obstacles IS NOT NULL THEN
         HINT = 'In one transaction, drop them, run this file, and create them again.';
 END IF;
 
--- Take the columns' defaults off until the extension is there.  A query locks a partitioned
--- table before its partitions, so we do too.
+-- Take the columns' defaults off until the extension is there.
 FOR setting IN
     SELECT 'ALTER TABLE ONLY ' || adrelid::regclass || ' ALTER ' || quote_ident(attname) AS alter_column,
            pg_get_expr(adbin, adrelid) AS expression
     FROM pg_attrdef AS d JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
     WHERE d.oid = ANY (column_defaults)
-    ORDER BY (SELECT count(*) FROM pg_partition_ancestors(adrelid)), adrelid
 LOOP
     EXECUTE setting.alter_column || ' DROP DEFAULT';
     restore_defaults := restore_defaults || (setting.alter_column || ' SET DEFAULT ' || setting.expression);
@@ -115,6 +146,7 @@ END IF;
 PERFORM idem_store.forget_lost_grants();
 owners_defaults := idem_store.owners_defaults();
 
+DROP MATERIALIZED VIEW IF EXISTS idem_store.repaired;
 DROP TRIGGER reservation_is_closed ON idem_store.reservations;
 EXECUTE 'DROP ROUTINE ' || array_to_string(routines, ', ');
 EXECUTE 'DROP TYPE ' || home || '.idem_result';

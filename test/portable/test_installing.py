@@ -111,7 +111,7 @@ def test_it_updates_an_older_version_and_refuses_a_newer(db):
     current = value(db, "SELECT idem_store.portable_version()")
     assert portable_script().startswith(f"-- idempotency, portable edition {current}\n")
     pretend = "CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text RETURN '{}'"
-    db.execute(pretend.format("1.0.10"))
+    db.execute(pretend.format("1.1.10"))
     db.execute(portable_script())
     assert value(db, "SELECT idem_store.portable_version()") == current
     db.execute(pretend.format("10.0.0"))
@@ -120,9 +120,21 @@ def test_it_updates_an_older_version_and_refuses_a_newer(db):
 
 
 def test_it_leaves_anothers_schema_alone(cluster, empty):
-    cluster.value("CREATE SCHEMA idem_store", database=empty)
+    cluster.value("CREATE SCHEMA idem_store CREATE TABLE theirs ()", database=empty)
     with raises("55000"):
-        cluster.install(empty)
+        cluster.install(empty, "postgres")
+
+
+def test_it_installs_again_after_its_schema_was_dropped(connect):
+    """As Prisma's reset does.  The application's rows may be in another schema, so keys stay."""
+    owner = connect(user=OWNER)
+    assert pay(owner) == "new"
+    owner.execute("SELECT idem_grant('pg_signal_backend'), idem_store.set_default('ttl', '2d')")
+    before = value(owner, BODIES)
+    owner.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    owner.execute(f"GRANT USAGE ON SCHEMA public TO PUBLIC; {portable_script()}")
+    assert value(owner, BODIES) == before
+    assert pay(connect(options="-c role=pg_signal_backend")) == "replay"
 
 
 @pytest.mark.parametrize("path, schema", [("''", "public"), ('"My App", public', '"My App"')])

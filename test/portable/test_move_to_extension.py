@@ -148,9 +148,10 @@ DEPENDENTS = {
     "index public.i": "CREATE INDEX i ON payments (idem_downstream_key('s', key))",
     "type public.d": "CREATE DOMAIN d AS text DEFAULT idem_current_key()",
     "function public.f()": "CREATE FUNCTION f() RETURNS idem_result RETURN idem_lookup('s', 'k')",
-    "function public.idem_count()": """CREATE FUNCTION idem_count() RETURNS bigint LANGUAGE sql
-                                       AS 'SELECT count(*) FROM idem_store.keys'""",
     "table idem_store.t": "CREATE TABLE idem_store.t ()",
+    "function idem_store.f()": "CREATE FUNCTION idem_store.f() RETURNS int RETURN 1",
+    "function public.idem_etag(integer)":
+        "CREATE FUNCTION idem_etag(int) RETURNS int RETURN 1",
     "index idem_store.i": "CREATE INDEX i ON idem_store.keys (status)",
     "constraint c on table idem_store.keys":
         "ALTER TABLE idem_store.keys ADD CONSTRAINT c CHECK (status > 0)",
@@ -207,7 +208,8 @@ def test_the_move_waits_for_an_open_request_and_keeps_its_key(connect, owner, db
 
 @pytest.mark.parametrize("script, claimed_again", [
     pytest.param(MOVE, [], id="as shipped"),
-    pytest.param(changed(MOVE, "LOCK idem_store.keys,", "-- "), [("m",)], id="without the lock")])
+    pytest.param(changed(MOVE, "IN ARRAY locks", "IN ARRAY locks[:0]"), [("m",)],
+                 id="without the locks")])
 def test_a_key_that_commits_during_the_move_is_kept(connect, owner, db, script, claimed_again):
     app = connect(user=APP)
     with app.transaction():
@@ -276,22 +278,31 @@ def test_a_move_that_times_out_lets_the_requests_go_on(connect, owner):
     assert pay(app, "k").outcome == "new" and not has_moved(owner)
 
 
-def test_a_deadlock_with_a_request_that_began_at_the_payments_loses_nothing(connect, owner, db):
+@pytest.mark.parametrize("first", ["SELECT FROM payments", "SELECT FROM idem_inspect('alice')"])
+def test_a_request_that_began_elsewhere_finishes_before_the_move(connect, owner, db, first):
     app = connect(user=APP)
-    pay(app, "first")
-    app.execute("BEGIN; SELECT FROM payments")
-    move = start_move(owner, db)
-    with pytest.raises(psycopg.errors.DeadlockDetected):  # either may be the victim
-        pay(app, "second")
-        app.execute("COMMIT")
-        move.result()
-    app.execute("ROLLBACK")
-    move.exception()
+    db.execute(f"GRANT {OWNER} TO {APP}")
+    with app.transaction():
+        app.execute(first)
+        move = start_move(owner, db)
+        pay(app, "k")
+    db.execute(f"REVOKE {OWNER} FROM {APP}")
+    move.result()
+    assert has_moved(owner) and pay(app, "k").outcome == "replay"
 
-    owner.execute(MOVE)
-    for key in ("first", "second"):
-        pay(app, key)
-    assert value(app, "SELECT array_agg(key ORDER BY id) FROM payments") == ["first", "second"]
+
+def test_a_request_that_comes_during_the_copy_does_not_deadlock_it(connect, owner, db):
+    pause = "INSERT INTO idem_store.keys"
+    app = connect(user=APP)
+    pay(app, "warm")
+    db.execute("SELECT pg_advisory_lock(1)")
+    move = start_move(owner, db, changed(MOVE, pause, f"PERFORM pg_advisory_xact_lock(1); {pause}"))
+    request = in_background(pay, app, "k")
+    wait_until_waiting(db, app.info.backend_pid)
+    db.execute("SELECT pg_advisory_unlock(1)")
+    move.result()
+    assert request.exception().sqlstate != "40P01"
+    assert pay(app, "k").outcome == "new"
 
 
 def test_retrying_clients_pay_once_for_each_key(connect, owner):

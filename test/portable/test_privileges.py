@@ -19,9 +19,9 @@ REPLAY = "SELECT body FROM idem_reserve('s', 'k', '')"
 DEFINERS = """
     SELECT proname, proconfig, format('SELECT %s(%s)', oid::regproc, (
         SELECT string_agg('NULL::' || format_type(type, NULL), ', ') FROM unnest(proargtypes) type))
-    FROM pg_proc WHERE prosecdef"""
+    FROM pg_proc WHERE prosecdef AND prorettype <> 'trigger'::regtype"""
 FOR_THE_GRANTED = {"reserve", "look_up", "complete", "release", "checkpoint", "claim", "import",
-                   "settle", "abandoned", "status"}
+                   "settle", "abandoned", "status", "purge", "purge_if_due"}
 
 
 @pytest.fixture
@@ -36,11 +36,12 @@ def create(portable_cluster):
                                    f" GRANT ALL ON {objects} TO anon", database=databases[-1])
         return databases[-1]
 
-    portable_cluster.value("CREATE ROLE anon LOGIN; CREATE ROLE app LOGIN")
+    portable_cluster.value("CREATE ROLE anon LOGIN; CREATE ROLE app LOGIN;"
+                           " CREATE ROLE reader LOGIN IN ROLE pg_read_all_data")
     yield make
     for database in databases:
         portable_cluster.value(f"DROP DATABASE {database} WITH (FORCE)")
-    portable_cluster.value("DROP ROLE IF EXISTS anon, app")
+    portable_cluster.value("DROP ROLE IF EXISTS anon, app, reader")
 
 
 def installed(server, database):
@@ -50,9 +51,9 @@ def installed(server, database):
     return database
 
 
-def restore(server, source, target, *options):
+def restore(server, source, target, *options, user=OWNER):
     dump = server.client("pg_dump", "-U", OWNER, *options, database=source)
-    server.client("psql", "-X", "-U", OWNER, "-v", "ON_ERROR_STOP=1", database=target, input=dump)
+    server.client("psql", "-X", "-U", user, "-v", "ON_ERROR_STOP=1", database=target, input=dump)
     return target
 
 
@@ -65,11 +66,15 @@ def is_allowed(db, call):
     return True
 
 
+def definers_within_reach(server, database, role):
+    with server.connect(database) as admin, server.connect(database, role) as db:
+        return {name for name, _, call in admin.execute(DEFINERS) if is_allowed(db, call)}
+
+
 def within_reach(server, database, role):
     """The definers that the role can call, and the relations that it can use in any way."""
-    with server.connect(database) as admin, server.connect(database, role) as db:
-        definers = {name for name, _, call in admin.execute(DEFINERS) if is_allowed(db, call)}
-        return definers | {name for name, in admin.execute("""
+    with server.connect(database) as admin:
+        return definers_within_reach(server, database, role) | {name for name, in admin.execute("""
             SELECT relname FROM pg_class WHERE relnamespace = 'idem_store'::regnamespace
                AND has_table_privilege(%(role)s, oid,
                    'SELECT, INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES, TRIGGER')
@@ -88,12 +93,13 @@ def assert_only_the_granted_get_in(server, database):
 
 def test_every_definer_is_in_our_schema_and_every_entry_pins_its_path(db):
     functions = db.execute("""
-        SELECT pronamespace::regnamespace::text AS schema, prosecdef, proconfig FROM pg_proc
-        WHERE prosecdef OR pronamespace = 'public'::regnamespace""").fetchall()
+        SELECT pronamespace::regnamespace::text AS schema, prosecdef, proconfig,
+               prosqlbody IS NOT NULL AS is_bound
+        FROM pg_proc WHERE prosecdef OR pronamespace = 'public'::regnamespace""").fetchall()
     assert len(functions) > 40
-    for schema, is_definer, config in functions:
+    for schema, is_definer, config, is_bound in functions:
         assert is_definer == (schema == "idem_store")
-        assert "search_path=pg_catalog, pg_temp" in config
+        assert (is_bound and not is_definer) or "search_path=pg_catalog, pg_temp" in config
 
 
 @pytest.mark.parametrize("where", ["IN SCHEMA public", ""])
@@ -119,18 +125,74 @@ def test_a_restore_keeps_keys_grants_and_defaults(cluster, create):
 
 def test_a_restore_without_privileges_lets_nobody_in_until_a_grant(cluster, create):
     copy = restore(cluster, installed(cluster, create()), create(), "--no-privileges")
-    assert within_reach(cluster, copy, "anon") == within_reach(cluster, copy, "app") == set()
+    for role in ("anon", "app", "reader"):
+        assert definers_within_reach(cluster, copy, role) == {"current_key"}
     with cluster.connect(copy, OWNER) as owner:
         assert value(owner, REPLAY) == "secret"
         assert value(owner, "SELECT idem_grant('app')")
     assert_only_the_granted_get_in(cluster, copy)
 
 
-def test_the_script_takes_back_what_a_restore_gave_in_every_schema(cluster, create):
-    copy = restore(cluster, installed(cluster, create()), create(""))
-    assert "keys" in within_reach(cluster, copy, "anon")
+@pytest.mark.parametrize("jobs", [1, 3])
+@pytest.mark.parametrize("user", [OWNER, "postgres"])
+def test_a_restore_takes_back_what_default_privileges_gave(cluster, create, tmp_path, user, jobs):
+    source, copy = installed(cluster, create()), create("")
+    cluster.client("pg_dump", "-Fc", "-f", tmp_path / "dump", database=source)
+    cluster.client("pg_restore", "-U", user, "-e", "-j", jobs, "-d", copy, tmp_path / "dump")
+    assert_only_the_granted_get_in(cluster, copy)
+
+
+def test_the_schema_alone_without_privileges_serves_only_the_owner(cluster, create):
+    """Rails' structure.sql is such a dump.  pg_read_all_data may use every schema."""
+    copy = restore(cluster, installed(cluster, create()), create(), "-s", "--no-privileges")
+    assert definers_within_reach(cluster, copy, "reader") == set()
+    with cluster.connect(copy) as db:
+        db.execute(f"SET ROLE {OWNER}; {PAY}")
+        assert value(db, "SELECT pg_sequence_last_value('idem_store.lock_seed')") is not None
+        db.execute("SET ROLE reader")
+        assert not is_allowed(db, REPLAY) and not is_allowed(db, "SELECT idem_reset()")
+        db.execute(f"SET ROLE {OWNER}; SELECT idem_grant('app')")
+    assert_only_the_granted_get_in(cluster, copy)
+
+
+def test_the_schema_alone_keeps_its_grants(cluster, create):
+    copy = restore(cluster, installed(cluster, create()), create(), "--schema-only")
+    with cluster.connect(copy, "app") as app:
+        app.execute(PAY)
+    assert_only_the_granted_get_in(cluster, copy)
     cluster.install(copy)
     assert_only_the_granted_get_in(cluster, copy)
+
+
+def test_nothing_is_stored_in_a_table_that_a_restore_left_open(cluster, create):
+    copy = restore(cluster, installed(cluster, create()), create(""), "--schema-only")
+    for role in ("anon", "app", OWNER):
+        with cluster.connect(copy, role) as db, raises("55000"):
+            db.execute(PAY)
+    cluster.install(copy)
+    cluster.value(PAY, database=copy)
+    assert_only_the_granted_get_in(cluster, copy)
+
+
+def test_after_a_restore_that_disabled_triggers_calls_wait_for_the_script(cluster, create):
+    source, copy = installed(cluster, create()), create()
+    cluster.install(copy)
+    with cluster.connect(copy, OWNER) as owner:
+        owner.execute("SELECT idem_complete('s', key, 200) FROM idem_reserve('s', 'warm', '')")
+        restore(cluster, source, copy, "--data-only", "--disable-triggers", user="postgres")
+        with raises("55000"):
+            owner.execute(REPLAY)
+        cluster.install(copy)
+        assert value(owner, REPLAY) == "secret"
+
+
+def test_the_check_for_a_restore_is_made_once_and_not_for_each_request(db):
+    with db.transaction():
+        db.execute(f"SET LOCAL track_functions = 'all'; {PAY}")
+        for _ in range(20):
+            db.execute(REPLAY)
+        assert 0 < value(db, """SELECT calls FROM pg_stat_xact_user_functions
+                                WHERE funcname = 'is_repaired'""") < 10
 
 
 def test_a_row_in_the_grants_is_no_grant(cluster, create):

@@ -25,13 +25,19 @@ CREATE OR REPLACE FUNCTION idem_store.grantee_name(grantee oid) RETURNS text
     LANGUAGE sql STABLE
     RETURN CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END;
 
+-- Who has been given the right to execute a function.  PUBLIC is 0.
+CREATE OR REPLACE FUNCTION idem_store.grantees(routine regproc) RETURNS oid[]
+    LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(SELECT grantee FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner))) WHERE oid = routine)
+$$;
+
 -- Forget the roles that have lost their privileges in another way than idem_revoke().  A role
 -- that was dropped is dumped as a number, which may be someone else's on another server.
+-- settle() bears witness, as it outlives the schema of the public functions.
 CREATE OR REPLACE FUNCTION idem_store.forget_lost_grants() RETURNS void
     LANGUAGE sql AS $$
     LOCK idem_store.grants IN SHARE ROW EXCLUSIVE MODE;
-    DELETE FROM idem_store.grants WHERE role::oid NOT IN (
-        SELECT grantee FROM pg_proc, aclexplode(proacl) WHERE oid = 'idem_store.reserve'::regproc);
+    DELETE FROM idem_store.grants WHERE role::oid <> ALL (idem_store.grantees('idem_store.settle'));
 $$;
 
 -- Make the privileges on the functions of idem_store agree with idem_store.grants.
@@ -43,7 +49,7 @@ DECLARE
 BEGIN
     FOR routine IN
         SELECT oid::regprocedure::text AS signature, proowner || idem_store.executors(proname, prosecdef) AS wanted,
-               ARRAY(SELECT grantee FROM aclexplode(coalesce(proacl, acldefault('f', proowner)))) AS present
+               idem_store.grantees(oid) AS present
         FROM pg_proc WHERE pronamespace = 'idem_store'::regnamespace
     LOOP
         FOR role IN SELECT unnest(routine.present) EXCEPT SELECT unnest(routine.wanted) LOOP
@@ -54,8 +60,7 @@ BEGIN
         END LOOP;
     END LOOP;
 
-    -- A restore without privileges lets anyone execute the definers, and nobody use the schema.
-    -- So the schema is opened only here, once they are closed.
+    -- A restore without privileges leaves the schema closed.
     IF NOT has_schema_privilege('public', 'idem_store', 'USAGE') THEN
         GRANT USAGE ON SCHEMA idem_store TO PUBLIC;
     END IF;
@@ -86,6 +91,9 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_store.set_grant(grantee regrole, wanted boolean, OUT changed boolean)
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    IF NOT idem_store.is_repaired('idem_store.reservations') THEN
+        PERFORM idem_store.finish_restore();
+    END IF;
     PERFORM idem_store.forget_lost_grants();
     IF NOT wanted THEN
         DELETE FROM idem_store.grants WHERE role = grantee;

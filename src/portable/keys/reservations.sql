@@ -151,9 +151,3 @@ IF installed IS NULL THEN
     CREATE CONSTRAINT TRIGGER reservation_is_closed AFTER INSERT ON idem_store.reservations
         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION idem_store.check_reservation_closed();
 END IF;
-
--- An ordinary trigger does not fire under session_replication_role = replica.  Enabling all
--- triggers, as pg_restore --disable-triggers does at its end, makes this an ordinary one again.
-IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'idem_store.reservations'::regclass::oid AND tgenabled <> 'A') THEN
-    ALTER TABLE idem_store.reservations ENABLE ALWAYS TRIGGER reservation_is_closed;
-END IF;
