@@ -6,10 +6,14 @@ import gzip
 import http.client
 import json
 import select
+import socket
+import threading
 import uuid
 from typing import Any, Sequence
 
 Header = str | list[str] | None
+
+AT_ONCE = 1 << 14
 
 
 @dataclasses.dataclass
@@ -17,10 +21,16 @@ class Body:
     content_type: str
     data: bytes
     chunked: bool = False
+    missing: int = 0  # bytes that Content-Length promises, and that are never sent
 
 
 def as_json(value: object) -> Body:
     return Body("application/json", json.dumps(value).encode())
+
+
+def brotli(data: bytes) -> bytes:
+    """A Brotli stream of one uncompressed block, of at most 64 kB."""
+    return ((len(data) - 1) << 4 | 1 << 20).to_bytes(3, "little") + data + b"\x03"
 
 
 def urlencoded(text: str) -> Body:
@@ -28,11 +38,11 @@ def urlencoded(text: str) -> Body:
 
 
 def multipart(fields: Sequence[tuple[str, str]], content: bytes | None = None,
-              file_name: str = "a.txt", media_type: str = "text/plain") -> Body:
+              file_name: str = "a.txt", media_type: str = "text/plain", quote: str = '"') -> Body:
     """A form with a boundary of its own, as on every try, and a file if there is content."""
     boundary = uuid.uuid4().hex
     start = f"--{boundary}\r\nContent-Disposition: form-data; name="
-    parts = [f'{start}"{name}"\r\n\r\n{text}'.encode() for name, text in fields]
+    parts = [f"{start}{quote}{name}{quote}\r\n\r\n{text}".encode() for name, text in fields]
     if content is not None:
         head = f'{start}"file"; filename="{file_name}"\r\nContent-Type: {media_type}\r\n\r\n'
         parts.append(head.encode() + content)
@@ -51,6 +61,16 @@ class Answer:
     def json(self) -> Any:
         return json.loads(self.body)
 
+    def problem(self) -> tuple[int, str]:
+        """The status and the code of a refusal, which must have the shape of one."""
+        assert self.headers.get("content-type", "").startswith("application/problem+json"), self
+        problem = self.json()
+        assert problem["status"] == self.status
+        assert all(problem[member] for member in ("type", "title", "detail"))
+        if self.status == 503:
+            assert int(self.headers["retry-after"]) >= 1
+        return self.status, problem["code"]
+
     def repeats(self, first: "Answer") -> bool:
         return (self.status, self.body) == (first.status, first.body)
 
@@ -59,7 +79,7 @@ class Call:
     """A request that has been sent.  A header that is None is left out, and a list repeats it."""
 
     def __init__(self, port: int, method: str, target: str, body: Body | None,
-                 headers: dict[str, Header], timeout: float, withhold: int = 0) -> None:
+                 headers: dict[str, Header], timeout: float) -> None:
         self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=timeout)
         self.connection.putrequest(method, target, skip_accept_encoding=True)
         data = body.data if body else b""
@@ -68,13 +88,22 @@ class Call:
             pieces = data[:3], data[3:], b""
             data = b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces)
         elif method != "GET":
-            headers = {**headers, "content-length": str(len(data))}
+            headers = {**headers, "content-length": str(len(data) + (body.missing if body else 0))}
         if body:
             self.connection.putheader("content-type", body.content_type)
         for name, texts in headers.items():
             for text in [texts] if isinstance(texts, str) else texts or []:
                 self.connection.putheader(name.replace("_", "-"), text)
-        self.connection.endheaders(data[:len(data) - withhold])
+        self.connection.endheaders(data[:AT_ONCE])
+        if len(data) > AT_ONCE:
+            threading.Thread(target=self.send_rest, args=(self.connection.sock, data[AT_ONCE:]),
+                             daemon=True).start()
+
+    @staticmethod
+    def send_rest(sock: socket.socket, data: bytes) -> None:
+        """A server may answer, and stop reading, before a long body has been sent."""
+        with contextlib.suppress(OSError):
+            sock.sendall(data)
 
     def is_silent(self, seconds: float = 0.15) -> bool:
         """Does no byte arrive in that time?"""

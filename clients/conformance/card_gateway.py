@@ -1,25 +1,55 @@
-"""The service that a lease's steps call.  It records each call, and misbehaves on request."""
+"""The service that a job calls.  It keeps a ledger, and misbehaves on request.
 
+It also tells the job what to do next, so a test deploys new code by setting "script".
+"""
+
+import collections
 import contextlib
 import http.server
 import json
+import select
+import socket
 import threading
-from typing import Callable
+from typing import Any, Callable
 
-Reaction = Callable[[], tuple[int, object]]
+from job_scripts import Script, checkout, next_action
+
+Reply = tuple[int, object]
+# What a call does in place of the usual.  It is given the usual, which does the work once a key.
+Reaction = Callable[[Callable[[], Reply]], Reply]
+
+UNAVAILABLE: Reply = 500, {}
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
     server: "CardGateway"
+    disable_nagle_algorithm = True
+
+    def read_body(self) -> bytes:
+        if "Transfer-Encoding" not in self.headers:
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = b""
+        while size := int(self.rfile.readline(), 16):
+            body += self.rfile.read(size + 2)[:size]
+        self.rfile.readline()
+        return body
 
     def do_POST(self) -> None:
-        self.rfile.read(int(self.headers["Content-Length"]))
-        status, result = self.server.react(self.path.lstrip("/"), self.headers["Idempotency-Key"])
+        body = self.read_body()
+        if self.server.unreachable:
+            status, result = UNAVAILABLE
+        elif self.path == "/next":
+            status, result = self.server.direct(**json.loads(body))
+        else:
+            self.server.last_caller = self.connection
+            status, result = self.server.react(self.path.removeprefix("/call/"),
+                                               self.headers["Idempotency-Key"])
         body = json.dumps(result).encode()
         with contextlib.suppress(ConnectionError):  # the application may have been killed
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(body)))
+            self.send_header("Connection", "close")
             self.end_headers()
             self.wfile.write(body)
 
@@ -28,6 +58,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class CardGateway(http.server.ThreadingHTTPServer):
+    request_queue_size = 128
+    last_caller: socket.socket
+
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -38,26 +71,57 @@ class CardGateway(http.server.ThreadingHTTPServer):
     def reset(self) -> None:
         self.released.set()
         self.released = threading.Event()
-        self.calls: list[tuple[str, str]] = []
-        self.planned: dict[str, Reaction] = {}
+        self.unreachable = False
+        self.script: Script = checkout
+        self.inputs: list[Any] = []              # one for each attempt
+        self.history: list[dict[str, Any]] = []  # of the attempt that asked last
+        self.calls: list[tuple[str, str]] = []   # the step and the key of each call that arrived
+        self.ledger: list[str] = []              # the steps that took effect
+        self.remembered: dict[str, object] = {}
+        self.planned: dict[str, list[Reaction]] = collections.defaultdict(list)
+        self.usually: Reaction = lambda work: work()
 
-    def react(self, step: str, key: str) -> tuple[int, object]:
-        reaction = self.planned.pop(step, None)
+    def direct(self, input: Any, history: list[dict[str, Any]]) -> Reply:
+        if not history:
+            self.inputs.append(input)
+        self.history = history
+        return 200, next_action(self.script, input, history)
+
+    def react(self, step: str, key: str) -> Reply:
+        def work() -> Reply:
+            if key not in self.remembered:
+                self.ledger.append(step)
+                self.remembered[key] = {"id": f"{step}-{len(self.ledger)}"}
+            return 200, self.remembered[key]
+
+        reaction = self.planned[step].pop(0) if self.planned[step] else self.usually
         self.calls.append((step, key))
-        return reaction() if reaction else (200, {"id": key})
+        return reaction(work)
 
-    def answer_next(self, step: str, status: int, result: object = None) -> None:
-        self.planned[step] = lambda: (status, result)
+    def answer_next(self, step: str, result: object) -> None:
+        self.planned[step].append(lambda work: (200, result))
+
+    def fail_next(self, step: str) -> None:
+        """The step's next call has no effect, and throws."""
+        self.planned[step].append(lambda work: UNAVAILABLE)
+
+    def lose_next_answer(self, step: str) -> None:
+        """The step's next call takes effect, and throws."""
+        self.planned[step].append(lambda work: (500, work()[1]))
 
     def hold_next(self, step: str, status: int = 200) -> None:
-        """Keep the step's next call waiting until "released" is set."""
+        """The step's next call takes effect, and its answer waits until "released" is set."""
         released = self.released
 
-        def hold() -> tuple[int, object]:
+        def hold(work: Callable[[], Reply]) -> Reply:
+            result = work()[1]
             released.wait(60)
-            return status, {"id": "held"}
+            return status, result
 
-        self.planned[step] = hold
+        self.planned[step].append(hold)
+
+    def caller_has_hung_up(self) -> bool:
+        return bool(select.select([self.last_caller], [], [], 0)[0])
 
     def steps(self) -> list[str]:
         return [step for step, _ in self.calls]

@@ -1,57 +1,62 @@
-"""Each test runs against every adapter on both editions or, with IDEM_PEERS=1, the peers."""
+"""A test that takes "app" runs on every adapter of every package, unless a marker narrows that."""
 
 import contextlib
 import os
 
 import pytest
 
-from applications import NODE, ON_PEERS, PEERS, PYTHON, Site
-from harness import ROOT, run
+pytest.register_assert_rewrite("caller", "sweep")
+
+from discovery import ON_PEERS, instances  # noqa: E402
+from sites import Site  # noqa: E402
 
 # The packages do not depend on the server's version, so the matrix leaves this folder out.
 collect_ignore_glob = ["test_*"] if "IDEM_MATRIX" in os.environ else []
 
 
-@pytest.fixture(scope="session")
-def scripts():
-    """The script that runs each application, once it has installed what that needs."""
-    folders = ({"conformance/peers": PEERS} if ON_PEERS
-               else {"node/conformance": NODE, "python/conformance": PYTHON})
-    found = {}
-    for folder, names in folders.items():
-        script = ROOT / "clients" / folder / "run"
-        run(script, "prepare")
-        found |= dict.fromkeys(names, script)
-    return found
+def pytest_configure(config):
+    for marker in ("cores: the test does not depend on the framework",
+                   "first_core(*editions): nor on the driver, or it is too slow to repeat"):
+        config.addinivalue_line("markers", marker)
 
 
-# Applications take a while to start, so each site's run until the end.
+def pytest_generate_tests(metafunc):
+    if "instance" not in metafunc.fixturenames:
+        return
+    chosen = instances()
+    if ON_PEERS:
+        pass
+    elif marker := metafunc.definition.get_closest_marker("first_core"):
+        chosen = [each for each in chosen if each.adapter == each.package.cores[0]
+                  and (each.edition in marker.args or not marker.args)]
+    elif metafunc.definition.get_closest_marker("cores"):
+        chosen = [each for each in chosen if each.adapter in each.package.cores]
+    metafunc.parametrize("instance", chosen, ids=str)
+
+
 @pytest.fixture(scope="session")
-def extension_site(cluster, scripts):
+def sites():
     with contextlib.ExitStack() as stack:
-        yield Site(cluster, scripts, stack)
+        yield {}, stack
 
 
-@pytest.fixture(scope="session")
-def portable_site(portable_cluster, scripts):
-    with contextlib.ExitStack() as stack:
-        yield Site(portable_cluster, scripts, stack)
+@pytest.fixture
+def site(sites, installation, instance):
+    started, stack = sites
+    if instance.edition not in started:
+        started[instance.edition] = Site(instance.edition, installation, stack)
+    started[instance.edition].reset()
+    return started[instance.edition]
 
 
-@pytest.fixture(params=["extension"] if ON_PEERS else ["extension", "portable"])
-def site(request):
-    site = request.getfixturevalue(f"{request.param}_site")
-    site.reset()
-    return site
-
-
-@pytest.fixture(params=PEERS if ON_PEERS else NODE + PYTHON)
-def app(request, site):
+@pytest.fixture
+def app(site, instance):
     """An application, which must outlive the test and leave no transaction open."""
-    app = site.application(request.param)
+    app = site.application(instance.package, instance.adapter)
     logged = len(app.program.log())
     yield app
     print(app.program.log()[logged:])
+    site.gateway.unreachable = True
     site.gateway.released.set()
     try:
         assert app.program.process.poll() is None, "the application has exited"
@@ -59,6 +64,11 @@ def app(request, site):
     except (AssertionError, TimeoutError):
         app.program.restart()
         raise
+
+
+@pytest.fixture
+def gateway(site):
+    return site.gateway
 
 
 @pytest.fixture

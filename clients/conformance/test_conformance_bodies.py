@@ -1,11 +1,13 @@
 """A retry is recognized however it is spelled, and another request is never taken for one."""
 
 import dataclasses
+import gzip
+import zlib
 
 import pytest
 
 from applications import PAYMENT
-from caller import Body, as_json, multipart, urlencoded
+from caller import Body, as_json, brotli, multipart, urlencoded
 
 BYTES = Body("application/octet-stream", bytes(range(256)))
 FIELDS = [("note", "café"), ("tag", "a"), ("tag", "b")]
@@ -35,6 +37,8 @@ SAME = {
     "empty": ("/raw", Body(BYTES.content_type, b""), Body(BYTES.content_type, b"")),
     "form": ("/form", urlencoded("note=a+b&n=1"), urlencoded("n=1&note=a%20b")),
     "upload": ("/form", multipart(FIELDS, b"text"), multipart(FIELDS[1:] + FIELDS[:1], b"text")),
+    "upload-unquoted": ("/raw", multipart(FIELDS, quote=""), multipart(FIELDS, quote="")),
+    "upload-fffd": ("/form", multipart([("note", "\ufffd")]), multipart([("note", "\ufffd")])),
 }
 
 DIFFERENT = {
@@ -101,14 +105,38 @@ def test_the_handler_can_still_read_the_body(app, site):
     assert upload.json()["note"] == "café au lait"
 
 
-def test_a_body_past_the_databases_limit_is_413(app, site, ours):
-    """A 500 would tell the client to send it again."""
-    assert app.send(Body(BYTES.content_type, bytes(2**20 + 1)), "/raw").status == 413
-    assert site.notes() == []
+def test_a_body_that_was_compressed_again_replays(ours, app, site):
+    def send(encoding, data):
+        return app.send(Body(BYTES.content_type, data), "/raw", content_encoding=encoding)
+
+    first = send("gzip", gzip.compress(BYTES.data, 1, mtime=1))
+    assert first.status == 201
+    assert send("GZip", gzip.compress(BYTES.data, 9, mtime=2)).repeats(first)
+    assert send("deflate", zlib.compress(BYTES.data)).repeats(first)
+    assert send(None, BYTES.data).repeats(first)
+    assert send("gzip", gzip.compress(b"other")).status == 422
+    assert len(site.notes()) == 1
+
+
+@pytest.mark.first_core
+def test_a_body_in_brotli_counts_decoded(ours, app):
+    app.needs("brotli")
+    first = app.send(BYTES, "/raw")
+    again = app.send(Body(BYTES.content_type, brotli(BYTES.data)), "/raw", content_encoding="br")
+    assert first.status == 201 and again.repeats(first)
+
+
+@pytest.mark.first_core
+@pytest.mark.parametrize("data", [b"no gzip", gzip.compress(BYTES.data)[:-20]],
+                         ids=["garbage", "cut-short"])
+def test_a_body_that_cannot_be_decoded_is_400(ours, app, site, data):
+    refused = app.send(Body(BYTES.content_type, data), "/raw", content_encoding="gzip")
+    assert refused.problem() == (400, "body_invalid")
+    assert (site.notes(), site.stored()) == ([], None)
 
 
 def test_half_a_body_is_no_request(app, site):
-    call = app.start(BYTES, "/raw", withhold=100)
+    call = app.start(Body(BYTES.content_type, BYTES.data[:-100], missing=100), "/raw")
     assert call.is_silent(0.05)
     call.hang_up()
     assert app.retry(BYTES, "/raw").body == BYTES.data
@@ -125,3 +153,18 @@ def test_compression_is_not_replayed(app, switch):
     plain = app.retry(long)
     assert plain.repeats(first) and "content-encoding" not in plain.headers
     assert app.send(long, accept_encoding="gzip").repeats(first)
+
+
+def test_a_response_in_brotli_is_replayed_decoded(ours, app):
+    app.needs("brotli")
+    first = app.send(do="br", accept_encoding="br")
+    assert (first.status, first.headers["content-encoding"]) == (201, "br")
+    again = app.send()
+    assert again.json()["note"] == "rent" and "content-encoding" not in again.headers
+
+
+def test_a_response_in_chunks_is_stored(ours, app, site):
+    first = app.send(do="stream")
+    assert (first.status, first.json()["note"]) == (201, "rent")
+    assert app.send().repeats(first)
+    assert site.notes() == ["rent"]

@@ -33,6 +33,15 @@ def test_a_replay_has_nothing_of_the_first_delivery(app):
     assert not {"set-cookie", "access-control-allow-origin", "x-request-id"} & set(again.headers)
 
 
+def test_a_replay_has_no_credentials_and_no_cors(app, site, ours):
+    private = {"authorization", "www-authenticate", "authentication-info",
+               "access-control-expose-headers"}
+    first, again = app.send(do="headers"), app.send()
+    assert [first.headers.get(name) for name in private] == ["first"] * 4
+    assert first.headers["x-kept"] == again.headers["x-kept"] == "first"
+    assert not private & {*again.headers, *site.stored().headers}
+
+
 def test_only_a_replay_is_marked(app, ours):
     assert [app.send().headers.get("idempotent-replayed") for _ in range(2)] == [None, "true"]
 
@@ -67,12 +76,14 @@ def test_a_malformed_key_is_400(app, site):
     assert site.notes() == []
 
 
+@pytest.mark.first_core
 def test_a_quoted_key_is_the_bare_one(app, site):
     first = app.send(idempotency_key=f'"{site.key}"')
     assert first.status == 201
     assert app.retry().repeats(first)
 
 
+@pytest.mark.cores
 def test_a_key_stays_text(app, site):
     key = site.key + "';--%s$1:name"
     first = app.send(idempotency_key=key)
@@ -99,10 +110,10 @@ def refusals(app, target, key):
 
 
 def test_a_refusal_is_a_problem(app, ours):
-    for answer in refusals(app, "/payments", None):
-        assert answer.headers["content-type"].startswith("application/problem+json")
-        assert answer.json()["status"] == answer.status
-        assert "Idempotency-Key" in answer.json()["detail"]
+    answers = refusals(app, "/payments", None)
+    codes = [answer.problem()[1] for answer in answers]
+    assert codes == ["key_missing", "in_progress", "key_reused"]
+    assert all("Idempotency-Key" in answer.json()["detail"] for answer in answers)
 
 
 def test_an_application_can_shape_the_refusals(app, ours):
@@ -120,6 +131,12 @@ def test_a_replayed_error_is_not_shaped(app, ours):
 def test_a_key_can_be_optional(app, site, ours):
     assert [app.send(target="/options", idempotency_key=None).status for _ in range(2)] == [201] * 2
     assert site.notes() == ["rent"] * 2
+
+
+def test_a_request_without_a_key_needs_no_scope(app, site, ours):
+    assert app.send(target="/options", idempotency_key=None, authorization=None).status == 201
+    assert app.send(target="/options", authorization=None).status in (401, 403, 500)
+    assert (site.notes(), site.stored()) == (["rent"], None)
 
 
 def test_two_users_with_one_key_both_pay(app, site):
