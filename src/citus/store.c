@@ -214,9 +214,12 @@ open_key_cursor(const IdemStore *store, IdemFilter filter)
 {
 	static IdemQuery all = {LISTED};
 	static IdemQuery leases = {LISTED "WHERE expires_at IS NULL"};
+	static IdemQuery parked = {LISTED "WHERE expires_at = 'infinity'"};
 	static IdemQuery scope = {LISTED "WHERE tenant = $1 AND scope = $2 ORDER BY kind, key"};
 	IdemField arguments[2];
 
+	if (filter.parked)
+		return idem_query_open(&parked, IDEM_NO_FIELDS);
 	if (filter.scope == NULL)
 		return idem_query_open(filter.only_leases ? &leases : &all, IDEM_NO_FIELDS);
 	arguments[0] = tenant_of(store, filter.scope);

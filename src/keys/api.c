@@ -43,9 +43,8 @@ idem_keys_init(void)
 	idem_purge_register(&idem_store_purge_task);
 }
 
-/* The first two arguments. */
-static IdemKey
-arg_key(FunctionCallInfo fcinfo)
+IdemKey
+idem_arg_key(FunctionCallInfo fcinfo)
 {
 	const char *scope = idem_arg_name(fcinfo, 0, "scope");
 
@@ -114,7 +113,7 @@ idem_reserve(PG_FUNCTION_ARGS)
 	IdemResult result;
 
 	idem_require_grant("idem_reserve()", IDEM_WRITE);
-	request.id = arg_key(fcinfo);
+	request.id = idem_arg_key(fcinfo);
 	payload = idem_arg_payload(fcinfo, 2, "request");
 	request.operation = idem_arg_text_or(fcinfo, 3, "");
 	idem_arg_timings(fcinfo, 4, &request);
@@ -131,7 +130,7 @@ idem_resume(PG_FUNCTION_ARGS)
 	IdemResult result;
 
 	idem_require_grant("idem_resume()", IDEM_WRITE);
-	request.id = arg_key(fcinfo);
+	request.id = idem_arg_key(fcinfo);
 	request.lease = idem_arg_lifetime(fcinfo, 2, "lease");
 
 	result = idem_key_reserve(&request);
@@ -146,7 +145,7 @@ idem_complete(PG_FUNCTION_ARGS)
 	TimestampTz expires_at;
 
 	idem_require_grant("idem_complete()", IDEM_WRITE);
-	id = arg_key(fcinfo);
+	id = idem_arg_key(fcinfo);
 	response = arg_response(fcinfo, 2);
 
 	expires_at = idem_key_complete(id.scope, id.key, arg_token(fcinfo, 5), response);
@@ -160,7 +159,7 @@ idem_release(PG_FUNCTION_ARGS)
 	IdemKey id;
 
 	idem_require_grant("idem_release()", IDEM_WRITE);
-	id = arg_key(fcinfo);
+	id = idem_arg_key(fcinfo);
 	idem_key_release(id.scope, id.key, arg_token(fcinfo, 2));
 	return idem_return(fcinfo, idem_field(BOOLOID, BoolGetDatum(true)));
 }
@@ -174,7 +173,7 @@ idem_checkpoint(PG_FUNCTION_ARGS)
 	TimestampTz lapses_at;
 
 	idem_require_grant("idem_checkpoint()", IDEM_WRITE);
-	id = arg_key(fcinfo);
+	id = idem_arg_key(fcinfo);
 	token = DatumGetInt64(idem_arg_required(fcinfo, 2, INT8OID, "token"));
 	progress = idem_arg_jsonb(fcinfo, 3, "progress");
 
@@ -250,7 +249,7 @@ idem_lookup(PG_FUNCTION_ARGS)
 	IdemResult result;
 
 	idem_require_grant("idem_lookup()", IDEM_READ);
-	request.id = arg_key(fcinfo);
+	request.id = idem_arg_key(fcinfo);
 	request.fingerprint = idem_arg_fingerprint(fcinfo, 2);
 
 	result = idem_key_look_up(&request);
@@ -265,7 +264,7 @@ idem_import(PG_FUNCTION_ARGS)
 	bool imported;
 
 	idem_require_grant("idem_import()", IDEM_WRITE);
-	row = idem_row_new(arg_key(fcinfo), 0);
+	row = idem_row_new(idem_arg_key(fcinfo), 0);
 	row.response = arg_response(fcinfo, 2);
 	row.fingerprint = idem_arg_fingerprint(fcinfo, 5);
 	row.id.kind = idem_kind_named(idem_arg_text_or(fcinfo, 7, IDEM_KIND_REQUEST));

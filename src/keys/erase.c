@@ -3,7 +3,8 @@
  *	  The SQL functions that erase keys, or only their responses.
  *
  * Like DELETE and UPDATE, each waits for a transaction that is changing a row,
- * and then looks at the row again.
+ * and then looks at the row again.  A job's steps go with its key, and are not
+ * counted.
  */
 #include "postgres.h"
 
@@ -14,7 +15,7 @@
 #include "call/returns.h"
 #include "keys/kinds.h"
 #include "keys/reservations.h"
-#include "keys/store.h"
+#include "keys/steps.h"
 
 PG_FUNCTION_INFO_V1(idem_forget);
 PG_FUNCTION_INFO_V1(idem_forget_scope);
@@ -41,7 +42,7 @@ forget_found(Erasure *erasure, IdemStore *store, IdemFound *found)
 	if (!store->ops->delete (store, found, true))
 		return false;
 	idem_reservation_close_lease(found->row.id);
-	erasure->erased++;
+	erasure->erased += !idem_row_is_step(&found->row);
 	return true;
 }
 
@@ -58,8 +59,18 @@ redact_found(Erasure *erasure, IdemStore *store, IdemFound *found)
 	row.progress = NULL;
 	if (!store->ops->update(store, found, &row, true))
 		return false;
-	erasure->erased++;
+	erasure->erased += !idem_row_is_step(&row);
 	return true;
+}
+
+/* The steps of an unfinished job are spared, as its lease is. */
+static bool
+erase_step(IdemStore *store, int number, IdemFound *found, void *context)
+{
+	Erasure *erasure = context;
+
+	return (found->row.expires_at == IDEM_FAR_FUTURE && !erasure->force) ||
+		   erasure->erase(erasure, store, found);
 }
 
 static void
@@ -72,12 +83,17 @@ erase_key(IdemStore *store, IdemKey id, Erasure *erasure)
 		CHECK_FOR_INTERRUPTS();
 		store->ops->find(store, id, &found);
 	} while (found.exists && !erasure->erase(erasure, store, &found));
+
+	if (strcmp(id.kind, IDEM_KIND_REQUEST) == 0)
+		idem_steps_visit(store, id, erase_step, erasure);
 }
 
 static void
 erase_listed_row(IdemStore *store, const IdemRow *row, void *erasure)
 {
-	erase_key(store, row->id, erasure);
+	/* A step that has expired may have lost its key, or an earlier step, to the purge. */
+	if (!idem_row_is_step(row) || row->expires_at <= GetCurrentTimestamp())
+		erase_key(store, row->id, erasure);
 }
 
 /* Erase a key in every kind; without a key, a scope; without a scope, everything. */

@@ -1,6 +1,6 @@
 /*
  * finish.c
- *	  What the holder of a key does with it: complete, release, checkpoint.
+ *	  What the holder of a key does with it: complete, release, checkpoint, hand back.
  *
  * Completing a plain reservation inserts the key's only row.  A lease is a row
  * already, and the token is all that entitles a caller to change it.
@@ -13,6 +13,7 @@
 #include "keys/keys.h"
 #include "keys/lease.h"
 #include "keys/reservations.h"
+#include "keys/steps.h"
 
 /* A change to a lease. */
 typedef struct Change
@@ -21,11 +22,14 @@ typedef struct Change
 	{
 		CHECKPOINT,
 		COMPLETE,
+		HAND_BACK,
 		RELEASE
 	} action;
-	Jsonb *progress;       /* for CHECKPOINT */
+	Jsonb *progress;       /* for CHECKPOINT and HAND_BACK */
 	IdemDuration lease;    /* for CHECKPOINT */
 	IdemResponse response; /* for COMPLETE */
+	bool park;             /* for HAND_BACK */
+	IdemDuration ttl;      /* for HAND_BACK */
 } Change;
 
 static void
@@ -51,12 +55,20 @@ write_lease_change(IdemStore *store, IdemFound *found, const Change *change, Ide
 	if (change->action == RELEASE)
 		return store->ops->delete (store, found, wait);
 
+	if (change->progress)
+		row->progress = change->progress;
+
 	if (change->action == COMPLETE)
 		idem_row_complete(row, change->response, now);
+	else if (change->action == HAND_BACK)
+	{
+		idem_lease_grant(row, IDEM_UNSET, now);
+		row->lapses_at = change->park ? IDEM_FAR_FUTURE : now;
+		if (change->ttl > 0)
+			row->ttl = change->ttl;
+	}
 	else
 	{
-		if (change->progress)
-			row->progress = change->progress;
 		if (change->lease > 0)
 			row->lease = change->lease;
 		row->lapses_at = change->lease == 0 ? now : now + row->lease;
@@ -105,6 +117,10 @@ change_lease(const char *scope, const char *key, int64 token, const Change *chan
 		else if (!written)
 			idem_lock_wait(&lock);
 	}
+	if (change->action == COMPLETE)
+		idem_steps_expire(&store, id, row.expires_at);
+	else if (change->action == RELEASE)
+		idem_steps_delete(&store, id);
 	idem_store_close(&store);
 
 	if (change->action == CHECKPOINT)
@@ -176,4 +192,17 @@ idem_key_checkpoint(const char *scope, const char *key, int64 token, Jsonb *prog
 					IdemDuration lease)
 {
 	return change_lease(scope, key, token, &(Change){CHECKPOINT, progress, lease}).lapses_at;
+}
+
+/*
+ * End a lease without finishing its key: let it lapse now, or park it.  It gets
+ * a new token, which is returned, so that nothing that its holder still has
+ * under way can change it.
+ */
+int64
+idem_key_hand_back(IdemKey id, int64 token, Jsonb *progress, bool park, IdemDuration ttl)
+{
+	Change change = {HAND_BACK, progress, .park = park, .ttl = ttl};
+
+	return change_lease(id.scope, id.key, token, &change).token;
 }

@@ -13,7 +13,7 @@
 #include "call/returns.h"
 #include "keys/kinds.h"
 #include "keys/reservations.h"
-#include "keys/store.h"
+#include "keys/steps.h"
 
 PG_FUNCTION_INFO_V1(idem_inspect);
 PG_FUNCTION_INFO_V1(idem_abandoned);
@@ -38,6 +38,8 @@ state_of(const IdemRow *row)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
+	if (idem_row_is_parked(row))
+		return "parked";
 	if (idem_row_is_lease(row))
 		return row->lapses_at > now ? "leased" : "lapsed";
 	return row->expires_at > now ? "completed" : "expired";
@@ -93,6 +95,8 @@ inspect_key(IdemStore *store, IdemKey id, FunctionCallInfo fcinfo)
 static void
 inspect_row(IdemStore *store, const IdemRow *row, void *fcinfo)
 {
+	if (idem_row_is_step(row))
+		return;
 	if (!idem_row_is_lease(row) && row->expires_at > GetCurrentTimestamp())
 		add_inspected(fcinfo, row, state_of(row), 0);
 	else

@@ -36,6 +36,11 @@ extern TimestampTz idem_key_complete(const char *scope, const char *key, int64 t
 extern void idem_key_release(const char *scope, const char *key, int64 token);
 extern TimestampTz idem_key_checkpoint(const char *scope, const char *key, int64 token,
 									   Jsonb *progress, IdemDuration lease);
+extern int64 idem_key_hand_back(IdemKey id, int64 token, Jsonb *progress, bool park,
+								IdemDuration ttl);
+
+/* api.c: reads a request's scope and key from the first two arguments. */
+extern IdemKey idem_arg_key(FunctionCallInfo fcinfo);
 
 /* api.c: reads ttl, wait and lease from three arguments, the first at position n. */
 extern void idem_arg_timings(FunctionCallInfo fcinfo, int n, IdemRequest *request);

@@ -95,6 +95,10 @@ idem_row_to_fields(const IdemRow *row, IdemField *fields)
 	fields[IDEM_COLUMN_HEADERS] = idem_pointer_field(JSONBOID, response->headers);
 	fields[IDEM_COLUMN_BODY] = idem_pointer_field(TEXTOID, response->body.text);
 	fields[IDEM_COLUMN_BODY_BINARY] = idem_pointer_field(BYTEAOID, response->body.binary);
+
+	/* Parked leases are kept apart in the index, so that a search for work never meets them. */
+	if (idem_row_is_parked(row))
+		fields[IDEM_COLUMN_EXPIRES_AT] = idem_field(TIMESTAMPTZOID, TimestampTzGetDatum(DT_NOEND));
 }
 
 /* The headers, body and progress are left toasted, as most readers do not want them. */

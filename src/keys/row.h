@@ -11,6 +11,9 @@
 #define IDEM_KIND_REQUEST "request"
 #define IDEM_KIND_ONCE "once"
 
+/* When a parked lease lapses, and when the steps of an unfinished job expire: 9999-01-01. */
+#define IDEM_FAR_FUTURE ((TimestampTz) 2921575 * USECS_PER_DAY)
+
 /* The primary key. */
 typedef struct IdemKey
 {
@@ -68,6 +71,13 @@ static inline bool
 idem_row_is_lease(const IdemRow *row)
 {
 	return row->expires_at == IDEM_NEVER;
+}
+
+/* A parked lease waits for a person, and nothing takes it over. */
+static inline bool
+idem_row_is_parked(const IdemRow *row)
+{
+	return row->lapses_at == IDEM_FAR_FUTURE;
 }
 
 /* Does the response have more than a status? */

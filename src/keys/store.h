@@ -28,6 +28,7 @@ typedef struct IdemFilter
 {
 	const char *scope; /* NULL for all */
 	bool only_leases;
+	bool parked; /* the leases that are parked, in place of those that are not */
 } IdemFilter;
 
 typedef struct IdemSummary

@@ -12,6 +12,7 @@
 #include "access/xact.h"
 #include "common/hashfn.h"
 #include "optimizer/plancat.h"
+#include "utils/fmgroids.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -177,7 +178,13 @@ direct_list(IdemStore *store, IdemFilter filter, IdemVisitor visit, void *contex
 	IdemScan scan;
 
 	Assert(!(filter.scope && filter.only_leases));
-	if (filter.only_leases)
+	if (filter.parked)
+		ScanKeyInit(&key,
+					1,
+					BTEqualStrategyNumber,
+					F_TIMESTAMPTZ_EQ,
+					TimestampTzGetDatum(DT_NOEND));
+	else if (filter.only_leases)
 		ScanKeyEntryInitialize(&key,
 							   SK_ISNULL | SK_SEARCHNULL,
 							   1,

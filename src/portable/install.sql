@@ -115,6 +115,7 @@ CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text
 -- include keys/reservations.sql
 -- include keys/locks.sql
 -- include keys/store.sql
+-- include keys/steps.sql
 -- include keys/reserve.sql
 -- include keys/finish.sql
 -- include keys/claim.sql
@@ -123,6 +124,7 @@ CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text
 -- include keys/keys.sql
 -- include keys/inspect.sql
 -- include keys/erase.sql
+-- include jobs/store.sql
 -- include purge/purge.sql
 -- include http/key_header.sql
 -- include http/contract.sql

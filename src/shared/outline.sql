@@ -2,3 +2,11 @@
 -- The Makefile and src/portable/build both read this list.
 -- include http/completion.sql
 -- include calls.sql
+-- include jobs/calls.sql
+-- include jobs/state.sql
+-- include jobs/conversion.sql
+-- include jobs/taking.sql
+-- include jobs/attempt.sql
+-- include jobs/inbox.sql
+-- include jobs/listing.sql
+-- include jobs/operating.sql

@@ -15,7 +15,9 @@ BEGIN
     RETURN CASE
         WHEN NOT is_definer OR name = 'current_key' THEN everyone
         WHEN name IN ('reserve', 'look_up', 'complete', 'release', 'checkpoint', 'claim', 'import',
-                      'settle', 'abandoned', 'purge', 'purge_if_due') THEN granted
+                      'settle', 'abandoned', 'purge', 'purge_if_due',
+                      'read_lease', 'list_leases', 'hand_back', 'save_step', 'read_steps') THEN granted
+        WHEN name = 'job_counts' THEN owner || 'pg_monitor'::regrole::oid
         WHEN name = 'status' THEN granted || 'pg_monitor'::regrole::oid
         WHEN name = 'check_reservation_closed' THEN '{}'
         ELSE owner END;

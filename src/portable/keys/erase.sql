@@ -1,4 +1,5 @@
--- The functions that erase keys, or only their responses.
+-- The functions that erase keys, or only their responses.  A job's steps go with its key, and are not
+-- counted.  A step that has expired may have lost its key to the purge, so that one is erased by itself.
 
 -- Erase a key in every kind or, without a key, a scope.  Return how many keys went.
 CREATE OR REPLACE FUNCTION idem_store.forget(scope text, key text, force boolean, OUT erased bigint)
@@ -11,11 +12,16 @@ BEGIN
     erased := 0;
     FOR id IN SELECT * FROM idem_store.ids_of(scope, key) LOOP
         DELETE FROM idem_store.keys AS k
-        WHERE k.scope = scope AND k.kind = id.id_kind AND k.key = id.id_key AND (force OR k.expires_at IS NOT NULL);
+        WHERE k.scope = scope AND k.kind = id.id_kind AND k.key = id.id_key
+          AND CASE WHEN k.kind = 'step' THEN k.expires_at <= clock_timestamp() ELSE force OR k.expires_at < 'infinity' END;
         IF FOUND THEN
-            erased := erased + 1;
+            erased := erased + (id.id_kind <> 'step')::integer;
         ELSIF (idem_store.find_key(scope, id.id_kind, id.id_key)).lapses_at IS NOT NULL THEN
             spared := spared + 1;
+            CONTINUE;
+        END IF;
+        IF id.id_kind = 'request' THEN
+            PERFORM idem_store.delete_steps(scope, id.id_key, force);
         END IF;
     END LOOP;
 
@@ -32,8 +38,8 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_store.forget_all(OUT erased bigint)
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    DELETE FROM idem_store.keys;
-    GET DIAGNOSTICS erased = ROW_COUNT;
+    WITH deleted AS (DELETE FROM idem_store.keys RETURNING kind)
+    SELECT count(*) INTO erased FROM deleted WHERE kind <> 'step';
     PERFORM idem_store.close_leases(NULL, NULL);
 END $$;
 
@@ -48,8 +54,12 @@ BEGIN
     FOR id IN SELECT * FROM idem_store.ids_of(scope, key) LOOP
         UPDATE idem_store.keys AS k SET headers = NULL, body = NULL, body_binary = NULL, progress = NULL
         WHERE k.scope = scope AND k.kind = id.id_kind AND k.key = id.id_key AND k.lapses_at IS NULL
-          AND num_nonnulls(k.headers, k.body, k.body_binary, k.progress) > 0;
-        changed := changed + FOUND::integer;
+          AND num_nonnulls(k.headers, k.body, k.body_binary, k.progress) > 0
+          AND (k.kind <> 'step' OR k.expires_at <= clock_timestamp());
+        changed := changed + (FOUND AND id.id_kind <> 'step')::integer;
+        IF id.id_kind = 'request' THEN
+            PERFORM idem_store.redact_steps(scope, id.id_key);
+        END IF;
     END LOOP;
 END $$;
 

@@ -11,7 +11,7 @@ CREATE OR REPLACE FUNCTION idem_store.hold_lease(scope text, key text, token big
 BEGIN
     SELECT * INTO leased FROM idem_store.keys AS k
     WHERE k.scope = scope AND k.kind = 'request' AND k.key = key AND k.token = token FOR UPDATE;
-    IF NOT FOUND OR leased.expires_at IS NOT NULL THEN
+    IF NOT FOUND OR isfinite(leased.expires_at) THEN
         -- The lease may only be newer than the snapshot, and then it is not lost.
         IF idem_store.keeps_snapshot() THEN
             PERFORM idem_store.check_snapshot(scope, 'request', key);
@@ -60,6 +60,7 @@ BEGIN
     SET expires_at = expiry, status = status, headers = headers, body = body, body_binary = body_binary,
         token = NULL, lapses_at = NULL, lease = NULL, ttl = NULL, progress = NULL
     WHERE k.scope = scope AND k.kind = 'request' AND k.key = key;
+    PERFORM idem_store.expire_steps(scope, key, expiry);
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_store.release(scope text, key text, token bigint) RETURNS void
@@ -70,6 +71,7 @@ BEGIN
     IF token IS NOT NULL THEN
         PERFORM idem_store.hold_lease(scope, key, token);
         DELETE FROM idem_store.keys AS k WHERE k.scope = scope AND k.kind = 'request' AND k.key = key;
+        PERFORM idem_store.delete_steps(scope, key, force => true);
     END IF;
 END $$;
 
@@ -83,7 +85,8 @@ DECLARE
 BEGIN
     lapse := clock_timestamp() + coalesce(lease, leased.lease);
     UPDATE idem_store.keys AS k
-    SET lapses_at = lapse, lease = coalesce(nullif(lease, '0'), k.lease), progress = coalesce(progress, k.progress)
+    SET lapses_at = lapse, lease = coalesce(nullif(lease, '0'), k.lease), progress = coalesce(progress, k.progress),
+        expires_at = NULL
     WHERE k.scope = scope AND k.kind = 'request' AND k.key = key;
     PERFORM idem_store.open_reservation(scope, 'request', key, token);
 END $$;

@@ -23,7 +23,7 @@ DECLARE
     holder jsonb;
     stored idem_store.keys;
 BEGIN
-    FOR kind, key IN SELECT * FROM idem_store.ids_of(in_scope, in_key) LOOP
+    FOR kind, key IN SELECT * FROM idem_store.ids_of(in_scope, in_key) WHERE id_kind <> 'step' LOOP
         stored := idem_store.find_key(in_scope, kind, key);
         holder := CASE WHEN idem_store.find_reservation(in_scope, kind, key) IS NOT NULL THEN to_jsonb(pg_backend_pid())
                        ELSE holders -> idem_store.lock_for(in_scope, kind, key)::text END;
@@ -35,7 +35,9 @@ BEGIN
         ELSIF stored.key IS NULL THEN
             CONTINUE;
         ELSE
-            state := CASE WHEN stored.expires_at > clock_timestamp() THEN 'completed'
+            stored.expires_at := nullif(stored.expires_at, 'infinity');
+            state := CASE WHEN stored.lapses_at = idem_store.far_future() THEN 'parked'
+                          WHEN stored.expires_at > clock_timestamp() THEN 'completed'
                           WHEN stored.expires_at IS NOT NULL THEN 'expired'
                           WHEN stored.lapses_at <= clock_timestamp() THEN 'lapsed' ELSE 'leased' END;
             stored.operation := coalesce(stored.operation, '');

@@ -12,7 +12,7 @@ BEGIN
     PERFORM idem_store.check_row(stored);
     IF stored.fingerprint <> fingerprint THEN
         RETURN idem_store.result('mismatch', stored.key, 422);
-    ELSIF stored.expires_at IS NULL THEN
+    ELSIF coalesce(stored.expires_at, 'infinity') = 'infinity' THEN
         RETURN NULL;
     END IF;
 

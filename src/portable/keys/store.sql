@@ -35,7 +35,7 @@ CREATE OR REPLACE FUNCTION idem_store.check_row(stored idem_store.keys) RETURNS 
 DECLARE
     valid boolean;
 BEGIN
-    IF stored.expires_at IS NULL THEN
+    IF coalesce(stored.expires_at, 'infinity') = 'infinity' THEN
         valid := stored.token BETWEEN 1 AND 9223372036854775806 AND isfinite(stored.lapses_at)
             AND coalesce(stored.attempt, 1) BETWEEN 1 AND 2147483646
             AND stored.lease BETWEEN '1 us' AND idem_store.max_duration()

@@ -1,4 +1,5 @@
--- A row is a completed key or, while expires_at is NULL, an unfinished lease.
+-- A row is a completed key or, while expires_at is NULL, an unfinished lease.  A lease that is
+-- parked has expires_at = 'infinity'.  The rows of kind 'step' are the saved steps of jobs.
 -- Columns of fixed width come first, widest first, so that none is padded.
 CREATE TABLE idem_store.keys (
     created_at  timestamptz NOT NULL,

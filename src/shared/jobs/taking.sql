@@ -1,0 +1,123 @@
+-- Taking a job: by a request, by its retry, or by the finisher.
+
+-- Turn a lease that was just granted into an attempt at a job.
+CREATE OR REPLACE FUNCTION idem_store.job_take(
+    INOUT answer idem_result, name text, scope text, lease interval, deadline interval, ttl interval,
+    by_finisher boolean DEFAULT false)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    state jsonb := answer.progress;
+    saved jsonb := '{"steps": []}';
+BEGIN
+    IF answer.outcome = 'new' THEN
+        SELECT idem_store.job_new_state(name, answer.created_at, deadline)
+               || jsonb_build_object('fingerprint', encode(l.fingerprint, 'hex'))
+        INTO STRICT state FROM idem_store.read_lease(scope, answer.key) AS l;
+    ELSIF (to_jsonb(idem_store.job_name(state)) = to_jsonb(name)) IS NOT TRUE THEN
+        RAISE SQLSTATE 'ID007' USING
+            MESSAGE = 'key ' || to_json(answer.key) || ' has a lease that the job ' || coalesce(to_json(name), 'null')
+                      || ' did not begin',
+            DETAIL = 'The code that began it may have called a gateway under other downstream keys.',
+            HINT = 'Let that code finish it.';
+    ELSE
+        SELECT * INTO answer.token, state
+        FROM idem_store.job_convert(scope, answer.key, answer.token, state, answer.created_at, deadline, ttl);
+
+        -- An attempt that kills its process never reports a failure, and must not be repeated for ever.
+        IF state ? 'overdue' THEN
+            PERFORM idem_store.hand_back(scope, answer.key, answer.token, park => true,
+                                         progress => state || '{"error": "an attempt after the deadline did not end"}');
+            answer := idem_store.job_refusal('parked', answer.key, 'job_parked');
+            RETURN;
+        ELSIF idem_store.job_is_late(state) THEN
+            state := state || '{"overdue": true}';
+        END IF;
+        IF by_finisher THEN
+            state := state || jsonb_build_object('tries', coalesce((state ->> 'tries')::integer, 0) + 1);
+        END IF;
+
+        SELECT jsonb_build_object(
+                   'input', min(result COLLATE "C") FILTER (WHERE number = 0),
+                   'steps', coalesce(jsonb_agg(jsonb_build_array(step, result) ORDER BY number) FILTER (WHERE number > 0), '[]'))
+        INTO saved FROM idem_store.read_steps(scope, answer.key) WHERE number <= (state ->> 'saved')::integer;
+        IF saved -> 'input' = 'null' OR jsonb_array_length(saved -> 'steps') <> (state ->> 'saved')::integer THEN
+            RAISE data_corrupted USING
+                MESSAGE = 'the job of key ' || to_json(answer.key) || ' has lost some of its saved steps',
+                HINT = 'Find out what deleted them, and end the job with idem_job_cancel().';
+        END IF;
+    END IF;
+
+    PERFORM idem_store.call_checkpoint(scope, answer.key, answer.token, state);
+    answer.progress := saved || jsonb_build_object('lease', date_part('epoch', lease), 'final', state -> 'final');
+END $$;
+COMMENT ON FUNCTION idem_store.job_take(idem_result, text, text, interval, interval, interval, boolean)
+    IS 'internal: begin an attempt at a job';
+
+CREATE OR REPLACE FUNCTION idem_store.job_reserve(
+    name text, scope text, method text, target text, key_header text, body bytea, ttl interval DEFAULT NULL,
+    wait interval DEFAULT NULL, lease interval DEFAULT NULL, deadline interval DEFAULT NULL, OUT answer idem_result)
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    SELECT * INTO lease, deadline, ttl FROM idem_store.job_defaults(lease, deadline, ttl);
+    answer := idem_store.call_http_reserve(scope, method, target, key_header, body, ttl, wait, lease);
+    IF answer.token IS NOT NULL THEN
+        answer := idem_store.job_take(answer, name, scope, lease, deadline, ttl);
+    ELSIF answer.outcome = 'in_progress' THEN
+        IF (SELECT parked FROM idem_store.read_lease(scope, answer.key)) THEN
+            answer := idem_store.job_refusal('parked', answer.key, 'job_parked');
+        END IF;
+    END IF;
+END $$;
+COMMENT ON FUNCTION idem_store.job_reserve(text, text, text, text, text, bytea, interval, interval, interval, interval)
+    IS 'for packages: take the job of an HTTP request, or get the response to send instead';
+
+CREATE OR REPLACE FUNCTION idem_store.job_start(scope text, key text, token bigint, input text, wrote boolean, final jsonb)
+    RETURNS timestamptz
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    state jsonb;
+BEGIN
+    IF key IS NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'a request with a safe method, such as GET, has no key and cannot start a job',
+            HINT = 'Have the route''s input return a response.';
+    END IF;
+    state := idem_store.job_add_step(scope, key, (idem_store.job_held(scope, key, token)).state, 0, '', input);
+    RETURN idem_store.call_checkpoint(scope, key, token,
+        state || jsonb_strip_nulls(jsonb_build_object('wrote', nullif(wrote, false), 'final', final)));
+END $$;
+COMMENT ON FUNCTION idem_store.job_start(text, text, bigint, text, boolean, jsonb)
+    IS 'for packages: save the input of a new job';
+
+-- Parked jobs are not read at all, so their number makes no difference.
+CREATE OR REPLACE FUNCTION idem_store.job_due() RETURNS TABLE (scope text, key text, name text)
+    LANGUAGE plpgsql ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY
+    SELECT l.scope, l.key, idem_store.job_name(l.progress) FROM idem_store.list_leases(false) AS l
+    WHERE CASE WHEN idem_store.job_name(l.progress) IS NOT NULL
+               THEN idem_store.job_due_at(l.lapses_at, l.progress) <= clock_timestamp() END
+    ORDER BY l.created_at;
+END $$;
+COMMENT ON FUNCTION idem_store.job_due() IS 'for packages: the jobs that the finisher should take now';
+
+CREATE OR REPLACE FUNCTION idem_store.job_claim(
+    name text, scope text, key text, lease interval DEFAULT NULL, deadline interval DEFAULT NULL,
+    ttl interval DEFAULT NULL, OUT answer idem_result)
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    SELECT * INTO lease, deadline, ttl FROM idem_store.job_defaults(lease, deadline, ttl);
+    PERFORM FROM idem_store.read_lease(scope, key) AS l
+    WHERE CASE WHEN to_jsonb(idem_store.job_name(l.progress)) = to_jsonb(name)
+               THEN idem_store.job_due_at(l.lapses_at, l.progress) <= clock_timestamp() END;
+    IF NOT FOUND THEN
+        answer.outcome := 'absent';
+        RETURN;
+    END IF;
+    answer := idem_store.call_resume(scope, key, lease);
+    IF answer.outcome = 'resumed' THEN
+        answer := idem_store.job_take(answer, name, scope, lease, deadline, ttl, by_finisher => true);
+    END IF;
+END $$;
+COMMENT ON FUNCTION idem_store.job_claim(text, text, text, interval, interval, interval)
+    IS 'for packages: take a job that is due';
