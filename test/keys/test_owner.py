@@ -1,7 +1,10 @@
 """A database owner who is no superuser, and the roles that it lets in."""
 
+import re
+
 import pytest
 
+from harness import ROOT
 from support.errors import raises
 from support.payments import PAYMENTS, pay
 from support.sql import row, value
@@ -96,10 +99,15 @@ def test_default_privileges_give_reading_and_no_more(cluster, roles, set_up, gra
         assert value(app, "SELECT idem_once('alice', '{k}')") == "k"
         assert value(app, "SELECT keys FROM idem_status()") == 1
 
+        # The helpers of the shared functions are everyone's, if they run as their caller.
+        shared = [name for path in [*ROOT.glob("src/shared/**/*.sql"), ROOT / "src/jobs/store.sql"]
+                  for name in re.findall(r"^CREATE .*FUNCTION idem_store\.(\w+)",
+                                         path.read_text(), re.MULTILINE)]
         assert value(admin, """
             SELECT bool_or(has_function_privilege(role, oid, 'EXECUTE'))
             FROM pg_proc, unnest('{keys_app, keys_owner}'::name[]) AS role
-            WHERE pronamespace = 'idem_store'::regnamespace""") is False
+            WHERE pronamespace = 'idem_store'::regnamespace
+              AND (prosecdef OR proname <> ALL (%s))""", shared) is False
 
 
 @pytest.mark.stores("direct")

@@ -21,7 +21,8 @@ DEFINERS = """
         SELECT string_agg('NULL::' || format_type(type, NULL), ', ') FROM unnest(proargtypes) type))
     FROM pg_proc WHERE prosecdef AND prorettype <> 'trigger'::regtype"""
 FOR_THE_GRANTED = {"reserve", "look_up", "complete", "release", "checkpoint", "claim", "import",
-                   "settle", "abandoned", "status", "purge", "purge_if_due"}
+                   "settle", "abandoned", "status", "purge", "purge_if_due", "read_lease",
+                   "list_leases", "hand_back", "save_step", "read_steps"}
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ BEGIN
         WHEN name IN ('reserve', 'look_up', 'complete', 'release', 'checkpoint', 'claim', 'import',
                       'settle', 'abandoned', 'purge', 'purge_if_due',
                       'read_lease', 'list_leases', 'hand_back', 'save_step', 'read_steps') THEN granted
-        WHEN name = 'job_counts' THEN owner || 'pg_monitor'::regrole::oid
+        WHEN name = 'job_counts_for_monitor' THEN owner || 'pg_monitor'::regrole::oid
         WHEN name = 'status' THEN granted || 'pg_monitor'::regrole::oid
         WHEN name = 'check_reservation_closed' THEN '{}'
         ELSE owner END;

@@ -37,23 +37,36 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION idem_job_steps(text, text) IS 'the input of a job, as number 0, and its saved steps';
 
--- It runs as its owner, so that a monitor learns how many jobs there are and nothing else.
 CREATE OR REPLACE FUNCTION idem_store.job_counts(
     OUT running bigint, OUT waiting bigint, OUT parked bigint, OUT oldest_due_at timestamptz)
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql AS $$
 BEGIN
     SELECT count(*) FILTER (WHERE state = 'running'), count(*) FILTER (WHERE state = 'waiting'),
            count(*) FILTER (WHERE state = 'parked'), min(due_at) FILTER (WHERE due_at <= clock_timestamp())
     INTO running, waiting, parked, oldest_due_at FROM idem_store.job_list();
 END $$;
-COMMENT ON FUNCTION idem_store.job_counts() IS 'internal: count the jobs for a monitor';
-REVOKE ALL ON FUNCTION idem_store.job_counts() FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION idem_store.job_counts() TO pg_monitor, pg_database_owner;
+COMMENT ON FUNCTION idem_store.job_counts() IS 'internal: count the unfinished jobs';
+
+-- It runs as its owner, so that a monitor learns how many jobs there are and nothing else.
+CREATE OR REPLACE FUNCTION idem_store.job_counts_for_monitor(
+    OUT running bigint, OUT waiting bigint, OUT parked bigint, OUT oldest_due_at timestamptz)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    SELECT * INTO running, waiting, parked, oldest_due_at FROM idem_store.job_counts();
+END $$;
+COMMENT ON FUNCTION idem_store.job_counts_for_monitor() IS 'internal: count the unfinished jobs for pg_monitor';
+REVOKE ALL ON FUNCTION idem_store.job_counts_for_monitor() FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION idem_store.job_counts_for_monitor() TO pg_monitor;
 
 CREATE OR REPLACE FUNCTION idem_job_counts(
     OUT running bigint, OUT waiting bigint, OUT parked bigint, OUT oldest_due_at timestamptz)
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    SELECT * INTO running, waiting, parked, oldest_due_at FROM idem_store.job_counts();
+    IF pg_has_role('pg_monitor', 'USAGE') THEN
+        SELECT * INTO running, waiting, parked, oldest_due_at FROM idem_store.job_counts_for_monitor();
+    ELSE
+        PERFORM idem_store.require_grant('idem_job_counts()', writes => false);
+        SELECT * INTO running, waiting, parked, oldest_due_at FROM idem_store.job_counts();
+    END IF;
 END $$;
 COMMENT ON FUNCTION idem_job_counts() IS 'how many jobs are unfinished, and since when one has been due';
