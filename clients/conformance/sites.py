@@ -26,6 +26,8 @@ SETTINGS = {"idempotency.max_payload_size": "1MB", "idempotency.purge_interval":
 
 
 class Site:
+    key: str
+
     def __init__(self, edition: str, installation: Installation,
                  stack: contextlib.ExitStack) -> None:
         self.edition = edition
