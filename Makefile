@@ -62,13 +62,12 @@ override CFLAGS := $(filter-out $(NEW_WARNING),$(CFLAGS))
 endif
 
 # The shared functions run as their caller, who needs their helpers whatever default privileges say.
-# The one that runs as its owner has grants of its own.
-SQL_HELPERS = /job_counts_for_monitor/!s/^CREATE .*FUNCTION \(idem_store\.[a-z_]*\)(.*/GRANT EXECUTE ON FUNCTION \1 TO PUBLIC;/p
+SQL_HELPERS = s/^CREATE .*FUNCTION \(idem_store\.[a-z_]*\)(.*/GRANT EXECUTE ON FUNCTION \1 TO PUBLIC;/p
 
 $(SQL_INSTALL): $(SQL_PARTS) $(SQL_SHARED) src/look_alikes.sql
 $(SQL_UPDATE): src/update.sql $(SQL_SHARED) src/look_alikes.sql
-$(SQL_INSTALL) $(SQL_UPDATE):
-	{ cat $^ && sed -n '$(SQL_HELPERS)' $(SQL_SHARED); } > $@
+$(SQL_INSTALL) $(SQL_UPDATE): src/jobs/monitor.sql
+	{ cat $(filter-out $<,$^) && sed -n '$(SQL_HELPERS)' $(SQL_SHARED) && cat $<; } > $@
 
 $(OBJS): $(wildcard src/*/*.h)
 

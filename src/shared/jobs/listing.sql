@@ -55,8 +55,6 @@ BEGIN
     SELECT * INTO running, waiting, parked, oldest_due_at FROM idem_store.job_counts();
 END $$;
 COMMENT ON FUNCTION idem_store.job_counts_for_monitor() IS 'internal: count the unfinished jobs for pg_monitor';
-REVOKE ALL ON FUNCTION idem_store.job_counts_for_monitor() FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION idem_store.job_counts_for_monitor() TO pg_monitor;
 
 CREATE OR REPLACE FUNCTION idem_job_counts(
     OUT running bigint, OUT waiting bigint, OUT parked bigint, OUT oldest_due_at timestamptz)
