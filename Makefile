@@ -7,7 +7,8 @@ SQL_SCHEMA = $(addprefix src/shared/schema/,idem_store.sql result.sql grants.sql
 
 # These goals install what they need and run their own servers, so they must
 # work where PGXS is still missing.  ARGS is passed on: make test ARGS='-k lease'
-TASKS = demo sandbox example quick test test-matrix test-assertions test-memory bench torture fuzz lint deb
+TASKS = demo sandbox example quick test test-release test-matrix test-assertions test-memory \
+	bench torture fuzz lint deb
 
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
 
@@ -43,6 +44,7 @@ SQL_FUNCTIONS = $(filter-out $(SQL_TABLES),$(SQL_FILES))
 SQL_PARTS = src/prologue.sql $(SQL_TABLES) $(SQL_FUNCTIONS) src/epilogue.sql
 SQL_SHARED = src/jobs/store.sql $(shell sed -n 's|^-- include |src/shared/|p' src/shared/outline.sql)
 SQL_INSTALL = $(EXTENSION)--$(EXTVERSION).sql
+# The update from the last release.
 SQL_UPDATE = $(EXTENSION)--1.1.0--$(EXTVERSION).sql
 DATA_built = $(SQL_INSTALL) $(SQL_UPDATE)
 DATA = $(filter-out $(DATA_built),$(wildcard $(EXTENSION)--*.sql))

@@ -64,7 +64,8 @@ install_packages() {
 		need "postgresql-server-dev-$major" test -f "$("$PG_CONFIG" --includedir-server 2>/dev/null)/postgres.h"
 	fi
 
-	case $1 in
+	# test-release runs the slow part of test's suites.
+	case ${1%-release} in
 	quick | test | test-matrix | test-assertions | test-memory)
 		need_module python3-pytest pytest
 		need_module python3-pytest-xdist xdist
@@ -116,7 +117,9 @@ install_packages() {
 	test-memory | lint)
 		need_program valgrind
 		;;&
-	deb | test)
+	esac
+	case $1 in
+	deb | test-release)
 		if $debian; then
 			local package
 			for package in build-essential debhelper lintian postgresql-server-dev-all; do

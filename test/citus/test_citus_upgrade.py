@@ -6,7 +6,7 @@ from harness import Installation
 from harness.citus import citus_nodes, create_citus_database, has_citus
 from support.catalog import differences, read_catalog
 from support.errors import raises
-from support.releases import RELEASE, UPDATE, build_release, install_files, installed_version
+from support.releases import FIRST, UPDATE, build_release, install_files, installed_version
 from support.sql import value
 from support.transcripts import CALLS, ROLES, STORE, play
 
@@ -38,7 +38,7 @@ def retry(db):
 def test_a_cluster_is_upgraded_node_by_node(installation):
     if not has_citus(installation):
         pytest.skip("Citus is not installed for this server")
-    released = build_release(installation.folder / "released-citus")
+    released = build_release(installation.folder / "released-citus", FIRST)
     files = Installation(released.folder / "servers").link()
     install_files(released, files)
 
@@ -53,7 +53,7 @@ def test_a_cluster_is_upgraded_node_by_node(installation):
         for node in nodes:
             with raises("42883"):
                 coordinator.value(UPDATE, database=updated)
-            assert on_each(nodes, updated, installed_version) == [RELEASE] * 3
+            assert on_each(nodes, updated, installed_version) == [FIRST] * 3
             assert on_each(nodes, updated, retry) == ["replay"] * 3
             node.stop()
             node.start()

@@ -123,7 +123,7 @@ class Installation:
         for name in ("src", "sql", "expected", "test/specs", "test/expected"):
             shutil.copytree(ROOT / name, self.source / name, ignore=built)
         for path in (ROOT / "Makefile", *ROOT.glob("*.control"), *ROOT.glob("*--*.sql")):
-            shutil.copy(path, self.source)
+            shutil.copy2(path, self.source)
         return self.source
 
     def make(self, *arguments: object, **options: Any) -> str:

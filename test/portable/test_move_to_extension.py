@@ -1,19 +1,15 @@
 """Moving a database from the portable edition to the extension, as an owner who is no superuser."""
 
-import collections
-import contextlib
-import itertools
 import shlex
-import threading
 
 import psycopg
 import pytest
 
-from harness import ROOT, portable_script, wait_until
+from harness import ROOT, portable_script
 from support.catalog import differences, read_catalog
 from support.errors import raises
 from support.pages import changed, code_of
-from support.payments import PAYMENTS, pay
+from support.payments import PAYMENTS, crowd_paying, pay
 from support.scheduler import cron_settings, offer_cron
 from support.sql import row, value, wait_until_waiting
 from support.threads import in_background
@@ -306,40 +302,9 @@ def test_a_request_that_comes_during_the_copy_does_not_deadlock_it(connect, owne
 
 
 def test_retrying_clients_pay_once_for_each_key(connect, owner):
-    """Four clients send the same keys, each until it has an answer, and never reconnect."""
-    stop = threading.Event()
-    answers = collections.defaultdict(list)
-
-    def client(app):
-        for key in map(str, itertools.count()):
-            for _ in range(2000):
-                with contextlib.suppress(psycopg.DatabaseError):
-                    if (result := pay(app, key)).outcome == "replay":
-                        break
-            else:
-                raise AssertionError(f"key {key} got no answer")
-            answers[key].append(result.body)
-            if stop.is_set():
-                return
-
-    def let_them_pay():
-        enough = len(answers) + 30
-        wait_until(lambda: len(answers) > enough, timeout=120)
-
-    clients = [in_background(client, connect(user=APP)) for _ in range(4)]
-    try:
-        let_them_pay()
+    with crowd_paying([connect(user=APP) for _ in range(4)]):
         owner.execute(MOVE)
-        let_them_pay()
-    finally:
-        stop.set()
-        for each in clients:
-            each.result()
-
-    payments = owner.execute("SELECT key, 'paid ' || id AS body FROM payments").fetchall()
     assert has_moved(owner)
-    assert sorted(payments) == sorted({(key, body) for key in answers for body in answers[key]})
-    assert all(pay(owner, key).body == body for key, body in payments)
 
 
 def test_the_job_of_pg_cron_goes_and_others_stay(installation, start_cluster):

@@ -13,8 +13,10 @@ import pytest
 
 from harness import ROOT, Cluster, Installation, run
 from support.pages import code_of
+from support.releases import VERSION
 
-VERSION = re.findall(r"default_version = '(.*)'", (ROOT / "idempotency.control").read_text())[0]
+pytestmark = pytest.mark.release
+
 BUILD = {**os.environ, "MAKEFLAGS": f"-j{os.cpu_count()} CC=gcc with_llvm=no"}
 
 

@@ -23,7 +23,8 @@ def open_shop(server):
     return shop
 
 
-@pytest.mark.skipif("IDEM_MATRIX" in os.environ, reason="pg_upgrade is tried by make test only")
+@pytest.mark.release
+@pytest.mark.skipif("IDEM_MATRIX" in os.environ, reason="pg_upgrade is tried once")
 @pytest.mark.skipif(not shutil.which("micromamba"),
                     reason="PostgreSQL 14 and 18 are installed by micromamba, which is missing")
 def test_pg_upgrade_from_14_to_18():

@@ -1,15 +1,22 @@
-"""The update script, from the frozen install script.  Only one test here needs git history."""
+"""The update scripts, from the frozen install scripts.  Only one test here needs git history."""
 
 import hashlib
 import re
 
 import pytest
 
-from harness import Cluster, Installation
+from harness import ROOT, Cluster, Installation
 from support.catalog import differences, read_catalog
-from support.releases import FROZEN_SCRIPT, RELEASE, UPDATE, check_out_release, installed_version
+from support.releases import COMMITS, FIRST, LATEST, UPDATE, check_out_release, installed_version
 from support.sql import value
 from support.transcripts import CALLS, ROLES, STORE, play
+
+releases = pytest.mark.parametrize("release", COMMITS)
+
+FROZEN = {
+    "1.0.0": "ea2407005166fffd1a608c24a87870a84542b9b61f1111230a7f2ad47d9cf3e8",
+    "1.0.0--1.1.0": "5a5c36723eb7951c965cd4564b6f4db8cb37a6949b0cb08f2689682c1c613ac0",
+    "1.1.0": "726c2dbd1aaebf6d04b3143ac45126f192c95fe37d95b82e3768a54395e00105"}
 
 DEFAULT_PRIVILEGES = "; ".join(f"ALTER DEFAULT PRIVILEGES GRANT ALL ON {kind} TO stranger"
                                for kind in ("TABLES", "FUNCTIONS", "TYPES", "SCHEMAS"))
@@ -37,29 +44,35 @@ def install(cluster, version=None, installer="owner", before="", store="direct")
     return db
 
 
-def test_the_frozen_script_is_unchanged():
-    assert hashlib.sha256(FROZEN_SCRIPT.read_bytes()).hexdigest() \
-        == "ea2407005166fffd1a608c24a87870a84542b9b61f1111230a7f2ad47d9cf3e8"
+def frozen_script(versions):
+    return ROOT / f"idempotency--{versions}.sql"
 
 
-def test_the_frozen_script_is_the_released_one(tmp_path):
-    released = Installation(tmp_path)
-    check_out_release(released.source)
-    released.make(FROZEN_SCRIPT.name)
-    assert (released.source / FROZEN_SCRIPT.name).read_bytes() == FROZEN_SCRIPT.read_bytes()
+@pytest.mark.parametrize("versions", FROZEN)
+def test_the_frozen_script_is_unchanged(versions):
+    assert hashlib.sha256(frozen_script(versions).read_bytes()).hexdigest() == FROZEN[versions]
 
 
+@releases
+def test_the_frozen_script_is_the_released_one(tmp_path, release):
+    released, script = Installation(tmp_path), frozen_script(release)
+    check_out_release(released.source, release)
+    released.make(script.name)
+    assert (released.source / script.name).read_bytes() == script.read_bytes()
+
+
+@releases
 @pytest.mark.parametrize("store", ["direct", "sharded"])
 @pytest.mark.parametrize("before", ["", DEFAULT_PRIVILEGES], ids=["plain", "default_privileges"])
 @pytest.mark.parametrize("installer", ["postgres", "owner"])
-def test_an_updated_catalog_equals_a_fresh_one(cluster, installer, before, store):
+def test_an_updated_catalog_equals_a_fresh_one(cluster, installer, before, store, release):
     with (install(cluster, None, installer, before, store) as fresh,
-          install(cluster, RELEASE, installer, before, store) as updated):
+          install(cluster, release, installer, before, store) as updated):
         for db in (fresh, updated):
             db.execute("SELECT idem_grant('app')")
-        assert installed_version(updated) == RELEASE != installed_version(fresh)
+        assert installed_version(updated) == release != installed_version(fresh)
         updated.execute(f"SET ROLE {installer}; {UPDATE}; RESET ROLE")
-        if before and store == "sharded":
+        if before and store == "sharded" and release == FIRST:
             # The update cannot tell these privileges from an idem_grant(), so the operator decides.
             assert value(updated, "SELECT idem_revoke('stranger')")
             updated.execute("GRANT SELECT ON idem_store.sharded_keys TO stranger")
@@ -99,9 +112,10 @@ def test_the_comparison_sees_each_kind_of_difference(cluster):
                 assert differences(read_catalog(db), original), change
 
 
+@releases
 @pytest.mark.parametrize("store", ["direct", "sharded"])
-def test_what_was_stored_under_the_frozen_script_outlives_the_update(cluster, store):
-    with install(cluster, RELEASE, store=store) as db:
+def test_what_was_stored_under_the_frozen_script_outlives_the_update(cluster, store, release):
+    with install(cluster, release, store=store) as db:
         play(db, STORE)
         db.execute(f"SET ROLE owner; {UPDATE}")
         play(db, CALLS)
@@ -110,15 +124,16 @@ def test_what_was_stored_under_the_frozen_script_outlives_the_update(cluster, st
 def test_the_update_leaves_grants_on_a_workers_shards(cluster):
     """On a Citus worker a shard is a plain table in our schema, which granted roles write."""
     shard = "idem_store.sharded_keys_102008"
-    with install(cluster, RELEASE, store="sharded") as db:
+    with install(cluster, FIRST, store="sharded") as db:
         db.execute(f"CREATE TABLE {shard} (); GRANT UPDATE ON {shard} TO app; {UPDATE}")
         assert value(db, "SELECT has_table_privilege('app', %s, 'UPDATE')", shard)
 
 
-def test_nothing_released_is_dropped_or_changed(cluster):
+@releases
+def test_nothing_released_is_dropped_or_changed(cluster, release):
     columns = """SELECT attrelid, attnum, attname, atttypid FROM pg_attribute
                  WHERE attrelid IN ('idem_result'::regclass, 'idem_cache_result'::regclass)"""
-    with install(cluster, RELEASE) as db:
+    with install(cluster, release) as db:
         functions, result_columns = (db.execute(query).fetchall()
                                      for query in (PUBLIC_FUNCTIONS, columns))
         db.execute(UPDATE)
@@ -129,7 +144,7 @@ def test_nothing_released_is_dropped_or_changed(cluster):
 
 def test_no_overload_takes_or_confuses_a_released_call(cluster):
     """Arguments without a type, as literals and many drivers' parameters are, fit any overload."""
-    with install(cluster, RELEASE) as db:
+    with install(cluster, LATEST) as db:
         functions = db.execute(PUBLIC_FUNCTIONS).fetchall()
         db.execute(UPDATE)
         for function in functions:
@@ -146,7 +161,7 @@ def test_no_overload_takes_or_confuses_a_released_call(cluster):
 
 
 def test_the_transcripts_call_every_released_function():
-    released = set(re.findall(r"CREATE FUNCTION (\w+)\(", FROZEN_SCRIPT.read_text()))
+    released = set(re.findall(r"CREATE FUNCTION (\w+)\(", frozen_script(FIRST).read_text()))
     called = set(re.findall(r"(\w+)\(", CALLS.read_text()))
     # The trigger fires in the transcript.  The others' answers depend on how the server is set up.
     assert released - called == {"idem_cache_invalidate_trigger", "idem_stats", "idem_distribute"}

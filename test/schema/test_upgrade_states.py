@@ -1,4 +1,4 @@
-"""A server that has run the released library, in each state that an upgrade takes it through."""
+"""A server that has run a released library, in each state that an upgrade takes it through."""
 
 import contextlib
 
@@ -9,7 +9,8 @@ from harness import Cluster, Installation, wait_until
 from support.deliveries import deliver
 from support.errors import raises
 from support.purging import add_expired, expired
-from support.releases import RELEASE, UPDATE, build_release, install_files, installed_version
+from support.releases import (COMMITS, FIRST, LATEST, UPDATE, VERSION, build_release, install_files,
+                              installed_version)
 from support.sql import value
 from support.transcripts import CALLS, ROLES, STORE, play
 
@@ -17,9 +18,16 @@ stores = pytest.mark.parametrize("store", ["direct", "sharded"])
 loadings = pytest.mark.parametrize("preloaded", [False, True], ids=["on_demand", "preloaded"])
 
 
+@pytest.fixture(scope="module", params=[
+    release if release == LATEST else pytest.param(release, marks=pytest.mark.release)
+    for release in COMMITS])
+def release(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def released(installation):
-    return build_release(installation.folder / "released")
+def released(installation, release):
+    return build_release(installation.folder / release, release)
 
 
 @pytest.fixture(scope="module")
@@ -54,11 +62,11 @@ class Upgrade:
     def update(self):
         db = self.connect()
         db.execute(f"SET ROLE owner; {UPDATE}")
-        assert installed_version(db) != RELEASE
+        assert installed_version(db) == VERSION
 
 
 @pytest.fixture
-def upgrade(server, released, installation, store, preloaded):
+def upgrade(server, release, released, installation, store, preloaded):
     install_files(released, server.installation)
     server.configure({"shared_preload_libraries": "idempotency" if preloaded else "",
                       "idempotency.purge_interval": 0})
@@ -67,7 +75,7 @@ def upgrade(server, released, installation, store, preloaded):
         upgrade = Upgrade(server, installation, connections)
         upgrade.old = upgrade.connect()
         upgrade.old.execute("SET ROLE owner; CREATE EXTENSION idempotency; RESET ROLE")
-        assert installed_version(upgrade.old) == RELEASE
+        assert installed_version(upgrade.old) == release
         if store == "sharded":
             upgrade.old.execute("SELECT idem_store.shard_keys('text')")
         play(upgrade.old, STORE)
@@ -81,9 +89,9 @@ def has_old_library(db):
     return "idempotency.so (deleted)" in value(db, "SELECT pg_read_file('/proc/self/maps')")
 
 
-def make_every_call(db, preloaded):
-    # For sharded keys the old library calls internal functions, which the update makes nobody's.
-    outdated = has_old_library(db) and installed_version(db) != RELEASE \
+def make_every_call(db, preloaded, release):
+    # For sharded keys the first library calls internal functions, which the update makes nobody's.
+    outdated = release == FIRST and has_old_library(db) and installed_version(db) != FIRST \
         and value(db, "SELECT to_regclass('idem_store.sharded_keys')")
     play(db, CALLS, ("idem_status", "idem_purge", "idem_grant") if outdated else ())
     with raises("55000"):
@@ -95,7 +103,7 @@ def make_every_call(db, preloaded):
 @stores
 @loadings
 @pytest.mark.parametrize("updated", [False, True], ids=["old_sql", "updated"])
-def test_the_new_library(upgrade, server, preloaded, updated):
+def test_the_new_library(upgrade, server, preloaded, updated, release):
     upgrade.install_files()
     if preloaded:
         restart(server)
@@ -103,25 +111,26 @@ def test_the_new_library(upgrade, server, preloaded, updated):
         upgrade.update()
     db = upgrade.connect()
     assert not has_old_library(db)
-    make_every_call(db, preloaded)
+    make_every_call(db, preloaded, release)
 
 
 @stores
 @pytest.mark.parametrize("preloaded", [False])
-def test_the_old_library_while_another_connection_updates(upgrade, preloaded):
+def test_the_old_library_while_another_connection_updates(upgrade, preloaded, release):
     upgrade.install_files()
     upgrade.update()
     assert has_old_library(upgrade.old)
-    make_every_call(upgrade.old, preloaded)
+    make_every_call(upgrade.old, preloaded, release)
 
     # Under a released symbol, the old library would answer and ignore the new argument.
     with raises("42883"):
-        upgrade.old.execute("SELECT idem_downstream_key('s', 'k', '', idem_fingerprint(''))")
+        upgrade.old.execute("SELECT idem_downstream_key('s', 'k', '', idem_fingerprint(''))"
+                            if release == FIRST else "SELECT idem_purge_if_due()")
 
 
 @stores
 @loadings
-def test_a_connection_that_has_the_old_library_cannot_update(upgrade, preloaded):
+def test_a_connection_that_has_the_old_library_cannot_update(upgrade, preloaded, release):
     """On a preloaded server that is every connection, until the restart."""
     upgrade.install_files()
     db = upgrade.connect() if preloaded else upgrade.old
@@ -130,8 +139,8 @@ def test_a_connection_that_has_the_old_library_cannot_update(upgrade, preloaded)
     # The server looks for each new function in the library that is loaded.
     with pytest.raises(psycopg.errors.UndefinedFunction, match='could not find function "idem_'):
         db.execute(UPDATE)
-    assert installed_version(db) == RELEASE
-    make_every_call(db, preloaded)
+    assert installed_version(db) == release
+    make_every_call(db, preloaded, release)
 
 
 @stores

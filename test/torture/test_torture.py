@@ -49,7 +49,8 @@ def test_failovers_lose_replays_that_do_not_wait_for_the_standby(installation):
     assert found <= {"replay without an effect", "message dropped"}
 
 
-@pytest.mark.skipif("IDEM_MATRIX" in os.environ, reason="broken builds are tried by make test only")
+@pytest.mark.release
+@pytest.mark.skipif("IDEM_MATRIX" in os.environ, reason="broken builds are tried on one version")
 @pytest.mark.parametrize("file, right, wrong, violation", [
     pytest.param("keys/finish.c", "found->row.token != token ||", "", "effect twice",
                  id="an old token still works"),
@@ -66,8 +67,9 @@ def test_broken_build_is_caught(monkeypatch, file, right, wrong, violation):
     # More leases and messages than usual, so that a short run has plenty of takeovers and rivals.
     monkeypatch.setattr("torture.workload.KINDS", ("plain", "lease", "lease", "once"))
     with workspace() as folder:
-        broken = Installation(folder)
-        path = broken.copy_source() / "src" / file
+        # With the sound build in place, only the broken file is compiled.
+        broken = Installation(folder).install()
+        path = broken.source / "src" / file
         code = path.read_text()
         assert code.count(right) == 1, "the code has changed: break it in another way"
         path.write_text(code.replace(right, wrong))
