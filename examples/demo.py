@@ -78,6 +78,65 @@ def retries(connect: Callable[[], Connection], db: Connection) -> None:
     tell("she retries", request(db, "books", 1500))
 
 
+class Gateway:
+    """A card gateway, which charges once for each idempotency key."""
+
+    def __init__(self) -> None:
+        self.charges: dict[str, str] = {}
+        self.calls = 0
+
+    def charge(self, key: str) -> str:
+        self.calls += 1
+        return self.charges.setdefault(key, f"ch_{len(self.charges) + 1}")
+
+
+def call_gateway(db: Connection, gateway: Gateway, key: str, token: int) -> str:
+    """A job's step, up to the moment when the gateway answers."""
+    step = one(db, "SELECT idem_store.job_call('alice', %s, %s, 0, 'charge') AS key", key, token)
+    return gateway.charge(step.key)
+
+
+def finish_order(db: Connection, key: str, token: int, charge: str) -> None:
+    """The rest of the job: the step's result is saved, and the order commits with the response."""
+    db.execute("SELECT idem_store.job_save('alice', %s, %s, 'charge', %s)",
+               (key, token, json.dumps(charge)))
+    with db.transaction():
+        db.execute("SELECT idem_store.job_enter('alice', %s, %s, 0)", (key, token))
+        db.execute("INSERT INTO orders VALUES (%s)", (charge,))
+        db.execute("SELECT idem_store.job_complete('alice', %s, %s, 201, %s, '{}')",
+                   (key, token, json.dumps({"charge": charge}).encode()))
+
+
+def job(connect: Callable[[], Connection], db: Connection) -> None:
+    """The statements that a package sends for an order that is paid by card."""
+    take = """SELECT * FROM idem_store.job_reserve(
+                  'order', 'alice', 'POST', '/orders', 'bike', '{}', lease => '200 ms')"""
+    gateway = Gateway()
+    db.execute("CREATE TABLE orders (charge text)")
+
+    print("\nkey 'bike', a job that calls a gateway")
+    with connect() as doomed:
+        with doomed.transaction():
+            token = one(doomed, take).token
+            doomed.execute("SELECT idem_store.job_start('alice', 'bike', %s, '{}', false, NULL)",
+                           (token,))
+        tell("the gateway charges her card", call_gateway(doomed, gateway, "bike", token))
+    tell("the application dies before it saves that", "no answer")
+
+    wait_until(lambda: one(db, "SELECT * FROM idem_store.job_due()"))
+    tell("the lease lapses", "the job is {}, at the step '{}'".format(
+        *one(db, "SELECT state, step FROM idem_jobs()")))
+    token = one(db, "SELECT token FROM idem_store.job_claim('order', 'alice', 'bike')").token
+    charge = call_gateway(db, gateway, "bike", token)
+    tell("the finisher calls again, with the same key", charge)
+    finish_order(db, "bike", token, charge)
+
+    retry = one(db, take)
+    tell("she retries", f"{retry.outcome:<12}{retry.status} {retry.body_binary.decode()}")
+    print(f"  {one(db, 'SELECT count(*) AS n FROM orders').n} order and {len(gateway.charges)} "
+          f"charge, after {gateway.calls} calls to the gateway")
+
+
 def expiry(server: Cluster, db: Connection) -> None:
     def status() -> Any:
         return one(db, "SELECT keys, expired, last_purge_at FROM idem_status()")
@@ -128,6 +187,7 @@ def main() -> None:
                 db.execute(SCHEMA)
                 retries(connect, db)
                 expiry(server, db)
+                job(connect, db)
 
 
 if __name__ == "__main__":

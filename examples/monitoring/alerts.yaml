@@ -2,8 +2,20 @@
 groups:
   - name: idempotency
     rules:
+      - alert: IdempotencyJobParked
+        expr: idempotency_parked_jobs > 0
+        annotations:
+          summary: A job waits for a person, and may have charged a card.
+
+      - alert: IdempotencyJobNotTaken
+        expr: idempotency_job_lag_seconds > 60
+        for: 5m
+        annotations:
+          summary: A job is due, and no worker takes it.
+
+      # A job that waits for its next try has a lapsed lease too.
       - alert: IdempotencyLeaseAbandoned
-        expr: idempotency_abandoned_leases > 0
+        expr: idempotency_abandoned_leases > idempotency_waiting_jobs
         for: 10m
         annotations:
           summary: A gateway call may have charged with no record.

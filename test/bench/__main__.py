@@ -11,7 +11,7 @@ from . import chart
 from .tools import Figure
 
 PARTS = ["keys", "payments", "life", "purge", "scale", "import", "citus", "cache", "payloads",
-         "portable", "packages"]
+         "portable", "jobs", "packages"]
 
 
 def run_part(installation: Installation, part: str) -> list[Figure]:

@@ -13,6 +13,7 @@ from harness import ROOT, run, wait_until
 from harness.cluster import free_port
 from support.payments import PAYMENTS, pay
 from support.processes import is_listening
+from support.sql import value
 
 FOLDER = ROOT / "examples/monitoring"
 ALERTS = (FOLDER / "alerts.yaml").read_text()
@@ -60,16 +61,26 @@ def test_a_role_with_only_pg_monitor_scrapes(start_cluster, edition):
                 pay(db, "paid", request)
             pay(db, "expired", ttl="1 us")
             db.execute("SELECT idem_reserve('alice', 'lapsed', '', lease => '1 us')")
+            for key, cause in (("running", None), ("waiting", "exception"), ("parked", "ID005")):
+                token = value(db, """
+                    SELECT token FROM idem_store.job_reserve('pay', 'alice', 'POST', '/', %s, '')
+                    WHERE idem_store.job_start('alice', key, token, '1', true, NULL) > now()
+                    """, key)
+                if cause:
+                    db.execute("SELECT idem_store.job_fail('alice', %s, %s, 0, %s)",
+                               (key, token, cause))
             metrics = scrape()
 
     assert empty["idempotency_keys"] == empty["idempotency_purge_lag_seconds"] == 0
     assert metrics["idempotency_size_bytes"] > empty["idempotency_size_bytes"]
     assert 0 < metrics["idempotency_purge_lag_seconds"] < 600
     assert [metrics[f"idempotency_{name}"] for name in (
-        "keys", "expired_keys", "abandoned_leases", "purge_failing")] == [3, 1, 1, 0]
+        "keys", "expired_keys", "abandoned_leases", "purge_failing", "running_jobs",
+        "waiting_jobs", "parked_jobs")] == [9, 1, 2, 0, 1, 1, 1]
+    assert empty["idempotency_job_lag_seconds"] == 0 < metrics["idempotency_job_lag_seconds"] < 600
     outcomes = {name.split(":")[1]: count for name, count in metrics.items()
                 if ":" in name and count}
-    assert outcomes == ({"new": 3, "replay": 2, "mismatch": 1} if edition == "preloaded" else {})
+    assert outcomes == ({"new": 6, "replay": 2, "mismatch": 1} if edition == "preloaded" else {})
     if edition == "preloaded":
         assert set(re.findall(r"idempotency_\w+", ALERTS)) <= {n.split(":")[0] for n in metrics}
 
@@ -78,13 +89,16 @@ def test_a_role_with_only_pg_monitor_scrapes(start_cluster, edition):
 # behind with its purge, has the odd refusal, and grows with its keys.
 MINUTES = 26 * 60
 HEALTHY = {
-    "keys": "1000000+1000", "size_bytes": "500000000+500000", "abandoned_leases": "0+0",
+    "keys": "1000000+1000", "size_bytes": "500000000+500000", "abandoned_leases": "2+0",
+    "waiting_jobs": "2+0", "parked_jobs": "0+0", "job_lag_seconds": "1+0",
     "purge_failing": "0+0", "purge_lag_seconds": "60+0", "new": "0+1000", "mismatch": "0+5",
     "in_progress": "0+20",
 }
 TROUBLES = {
     None: {},
-    "LeaseAbandoned": {"abandoned_leases": "1+0"},
+    "JobParked": {"parked_jobs": "1+0"},
+    "JobNotTaken": {"job_lag_seconds": "0+60"},
+    "LeaseAbandoned": {"abandoned_leases": "3+0"},
     "PurgeFailing": {"purge_failing": "1+0"},
     "PurgeBehind": {"purge_lag_seconds": "0+60"},
     "TableBloating": {"keys": "1000000+0"},

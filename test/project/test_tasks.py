@@ -43,9 +43,10 @@ def check_the_story(story):
     outcomes = [word for word in story.split()
                 if word in ("new", "replay", "mismatch", "in_progress")]
     assert outcomes == ["new", "replay", "mismatch", "new", "in_progress", "replay", "new", "new",
-                        "new"]
+                        "new", "replay"]
     for line in ("UNIQUE stopped the insert", "4 payments for 4 intents", "4 keys, 1 expired",
-                 "3 keys, 0 expired, purged at"):
+                 "3 keys, 0 expired, purged at", "the job is waiting, at the step 'charge'",
+                 "1 order and 1 charge, after 2 calls"):
         assert line in story
 
 
