@@ -26,6 +26,8 @@ def store(site, data):
 @pytest.mark.parametrize("case", BODIES)
 def test_the_same_request_replays_and_another_is_422(app, site, case):
     body, encoding = BODIES[case]
+    if body.content_type.startswith("multipart/"):
+        app.needs("multipart-bytes")
     store(site, body.data)
     again = app.send(body, "/raw", content_encoding=encoding)
     assert (again.status, again.body) == (201, b"old")
