@@ -53,18 +53,22 @@ CREATE OR REPLACE FUNCTION idem_store.is_repaired(reservations regclass) RETURNS
     FROM pg_class WHERE oid = 'idem_store.repaired'::regclass
 $$;
 
--- Repair the edition now.  A schema that was restored without its data has the privileges that
--- idem_grant() gave, and no rows for them.  Default privileges would have covered set_grant() too.
+-- Repair the edition now.  A refresh would wait for a dump, so it is done only where it is needed.
 CREATE OR REPLACE FUNCTION idem_store.finish_restore() RETURNS void
     LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT (SELECT relispopulated FROM pg_class WHERE oid = 'idem_store.repaired'::regclass) THEN
-        INSERT INTO idem_store.grants
-        SELECT unnest(idem_store.grantees('idem_store.settle'))
-        INTERSECT SELECT unnest(idem_store.grantees('idem_store.reserve'))
-        EXCEPT SELECT unnest(idem_store.grantees('idem_store.set_grant') || 0::oid)
-        ON CONFLICT DO NOTHING;
+    IF (SELECT relispopulated FROM pg_class WHERE oid = 'idem_store.repaired'::regclass) THEN
+        PERFORM idem_store.repair();
+        RETURN;
     END IF;
+
+    -- A schema that was restored without its data has the privileges that idem_grant() gave, and
+    -- no rows for them.  Default privileges would have covered set_grant() too.
+    INSERT INTO idem_store.grants
+    SELECT unnest(idem_store.grantees('idem_store.settle'))
+    INTERSECT SELECT unnest(idem_store.grantees('idem_store.reserve'))
+    EXCEPT SELECT unnest(idem_store.grantees('idem_store.set_grant') || 0::oid)
+    ON CONFLICT DO NOTHING;
     REFRESH MATERIALIZED VIEW idem_store.repaired;
 END $$;
 

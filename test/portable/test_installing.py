@@ -89,12 +89,12 @@ def test_it_has_the_extensions_interface_and_cannot_be_beside_it(db, extension_d
         extension_database.execute("CREATE EXTENSION idempotency")
 
 
-def test_running_it_again_keeps_everything_and_waits_for_no_payment(connect, db):
+def test_running_it_again_keeps_everything_and_waits_for_no_payment_or_dump(connect, db):
     owner = connect(user=OWNER, options="-c lock_timeout=10s")
     assert pay(db) == "new"
     owner.execute("SELECT idem_store.set_default('ttl', '2d')")
     with db.transaction():
-        db.execute("SELECT idem_reserve('s', 'open', '')")
+        db.execute("SELECT idem_reserve('s', 'open', '') FROM idem_store.repaired")
         owner.execute(portable_script())
         assert value(owner, "SELECT outcome FROM idem_reserve('s', 'open', '')") == "in_progress"
         assert value(db, "SELECT idem_complete('s', 'open', 200) - now()").days == 2
