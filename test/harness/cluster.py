@@ -1,5 +1,6 @@
 """One throwaway server."""
 
+import hashlib
 import itertools
 import os
 import re
@@ -12,6 +13,7 @@ from typing import Any, Callable, Mapping, TypeVar
 import psycopg
 
 from .installation import Installation, give_to_server, run, server_account
+from .programs import cached
 
 T = TypeVar("T")
 Settings = Mapping[str, object]
@@ -61,10 +63,20 @@ class Cluster:
             self.as_server("pg_basebackup", "-D", self.data, "-d", primary.dsn(), "-R", "-N",
                            "--checkpoint=fast")
         else:
-            self.as_server("initdb", "-D", self.data, "-U", "postgres", "-A", "trust", "-N",
-                           "-E", "UTF8", "--no-locale")
+            run("cp", "-a", self.template() / "data", self.data)
         self.configure({**({} if primary else DEFAULTS), "port": self.port,
                         "unix_socket_directories": self.host, **settings})
+
+    def template(self) -> Path:
+        """A folder with what initdb makes, which takes a tenth of its time to copy."""
+        def initdb(folder: Path) -> None:
+            folder.mkdir()
+            self.as_server("initdb", "-D", self.data, "-U", "postgres", "-A", "trust", "-N",
+                           "-E", "UTF8", "--no-locale")
+            run("mv", self.data, folder / "data")
+
+        server = run(self.installation.system_pg_config).encode()
+        return cached(f"initdb-{hashlib.sha256(server).hexdigest()[:16]}", initdb)
 
     def __enter__(self) -> "Cluster":
         return self.start()
@@ -141,6 +153,12 @@ class Cluster:
         if extension:
             self.install(name)
         return name
+
+    def drop_databases(self) -> None:
+        """Files that have reached the disk take far longer to delete than those of a moment ago."""
+        for name in self.value("SELECT ARRAY(SELECT datname FROM pg_database"
+                               " WHERE datname ~ '^db[0-9]+$')"):
+            self.value(f"DROP DATABASE {name} WITH (FORCE)")
 
     def install(self, database: str, user: str = "postgres") -> None:
         with self.connect(database, user) as connection:

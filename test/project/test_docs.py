@@ -31,6 +31,7 @@ def follow_in_a_new_database(server, text):
     installs_itself = re.search("^CREATE EXTENSION idempotency", text, re.MULTILINE)
     database = server.create_database(extension=not installs_itself)
     follow(text, [server.installation.tool("psql"), server.dsn(database)])
+    server.value(f"DROP DATABASE {database} WITH (FORCE)")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(read(page))])

@@ -25,6 +25,13 @@ def target(installation):
         yield server
 
 
+@pytest.fixture(autouse=True)
+def tidy(source, target):
+    yield
+    source.drop_databases()
+    target.drop_databases()
+
+
 def dump(server, database, *options):
     return server.client("pg_dump", "-U", "owner", *options, database=database)
 

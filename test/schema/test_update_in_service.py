@@ -33,7 +33,8 @@ def cluster(installation):
 
 @pytest.fixture
 def database(cluster):
-    return cluster.create_database("OWNER owner", extension=False)
+    yield cluster.create_database("OWNER owner", extension=False)
+    cluster.drop_databases()
 
 
 @pytest.fixture

@@ -34,6 +34,12 @@ def cluster(installation):
         yield server
 
 
+@pytest.fixture(autouse=True)
+def tidy(cluster):
+    yield
+    cluster.drop_databases()
+
+
 def install(cluster, version=None, installer="owner", before="", store="direct"):
     """A superuser's connection to a new database with the extension."""
     db = cluster.connect(cluster.create_database("OWNER owner", extension=False))
