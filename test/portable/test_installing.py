@@ -127,6 +127,7 @@ def test_it_leaves_anothers_schema_alone(cluster, empty):
 
 def test_it_installs_again_after_its_schema_was_dropped(connect):
     """As Prisma's reset does.  The application's rows may be in another schema, so keys stay."""
+    connect().execute(f"ALTER SCHEMA public OWNER TO {OWNER}")
     owner = connect(user=OWNER)
     assert pay(owner) == "new"
     owner.execute("SELECT idem_grant('pg_signal_backend'), idem_store.set_default('ttl', '2d')")

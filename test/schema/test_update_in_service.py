@@ -114,7 +114,7 @@ def shops(tmp_path_factory):
     run("sh", "-c", "node_modules/.bin/tsc --noCheck && node embed.js", cwd=node)
     (python / "pg_idempotency/portable.sql").write_text(released_portable_script(LATEST))
     return [["node", shutil.copy(SHOPS / "shop.mjs", node)],
-            [frameworks_python(), shutil.copy(SHOPS / "shop.py", python)]]
+            [frameworks_python(), shutil.copy(SHOPS / "released_shop.py", python)]]
 
 
 def post(shop, path, key):

@@ -1,6 +1,7 @@
 """An application on the Python package of 1.1.0.  A charge's first attempt dies after its step."""
 
 import os
+from typing import Any
 from wsgiref.simple_server import make_server
 
 import psycopg
@@ -19,13 +20,13 @@ with psycopg.connect() as db:
     install(db)
 
 
-def record():
+def record() -> Any:
     with connection.cursor() as cursor:
         cursor.execute("INSERT INTO payments DEFAULT VALUES RETURNING id")
         return cursor.fetchone()[0]
 
 
-def charge(lease):
+def charge(lease: Any) -> JsonResponse:
     charged_in = lease.step("charge", lambda key: lease.attempt)
     if lease.attempt == 1:
         return JsonResponse({}, status=503)
@@ -35,12 +36,12 @@ def charge(lease):
 
 
 @idempotent(scope=lambda request: "python")
-def pay(request):
+def pay(request: object) -> JsonResponse:
     return JsonResponse({"id": record()}, status=201)
 
 
 @leased("charge", charge, scope=lambda request: "python")
-def pay_by_card(request):
+def pay_by_card(request: object) -> object:
     return {}
 
 
