@@ -19,9 +19,9 @@ def server(request, edition):
 
 
 @pytest.fixture
-def environment(server, edition):
+def environment(server):
     """That of an application, whose role owns a new database and is no superuser."""
     if not server.value("SELECT to_regrole('node_shop')"):
         server.value("CREATE ROLE node_shop LOGIN CREATEDB")
     database = server.create_database("OWNER node_shop", extension=False)
-    return {**server.environment(database), "PGUSER": "node_shop", "EDITION": edition}
+    return {**server.environment(database), "PGUSER": "node_shop"}

@@ -1,10 +1,8 @@
 """The Node package's own suites, and the package as people install it."""
 
 import json
-import os
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -14,47 +12,42 @@ from harness.program import Program
 from harness.programs import cached
 from node_client import call
 
-HERE = Path(__file__).parent
 PACKAGE = ROOT / "clients/node"
-SUITES = sorted({path.name for path in HERE.glob("*.test.mjs")} - {"pglite.test.mjs"})
+SUITES = sorted(path.name for path in PACKAGE.glob("test/*.test.mjs"))
+
+# These say nothing of the edition, so they run on one.
+ON_ONE_EDITION = {"pglite.test.mjs"}
 
 
-def run_suite(name, environment):
-    output = run("node", "--test-reporter=tap", node_tree() / HERE.relative_to(ROOT) / name,
-                 env=environment, timeout=300)
-    assert re.search(r"^# pass [1-9]\d*\n# fail 0\n# cancelled 0\n# skipped 0$", output, re.M)
-
-
-def prisma_folder():
-    """A folder that has Prisma's client for the tests' table."""
-    installed, schema = packages("test/clients/node/prisma"), HERE / "prisma/schema.prisma"
+def libraries():
+    """A folder that can load the tests' libraries, and has Prisma's client for the tests' table."""
+    installed = packages("clients/node/test/libraries")
+    files = [PACKAGE / "test/libraries" / name for name in ("package.json", "schema.prisma")]
 
     def generate(folder):
         folder.mkdir()
-        shutil.copy(schema, folder)
-        # Prisma would report its use, and download an engine that only migrations need.
-        run(installed / "node_modules/.bin/prisma", "generate", "--no-hints", cwd=folder, env={
-            **os.environ, "CHECKPOINT_DISABLE": "1",
-            "PRISMA_SCHEMA_ENGINE_BINARY": shutil.which("true")})
+        for file in files:
+            shutil.copy(file, folder)
+        run("npm", "run", "generate", cwd=folder)
 
-    return cached(f"{installed.name}/{name_for('client', [schema])}", generate)
+    return cached(f"{installed.name}/{name_for('client', files)}", generate)
 
 
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite, edition", [
+    (suite, edition) for suite in SUITES for edition in ("extension", "portable")
+    if edition == "extension" or suite not in ON_ONE_EDITION])
 def test_suite(suite, environment):
-    if suite == "once.test.mjs":
-        environment["PRISMA_FOLDER"] = str(prisma_folder())
-    run_suite(suite, environment)
-
-
-def test_on_pglite():
-    run_suite("pglite.test.mjs", os.environ)
+    # The tree is built already, so this leaves out the script "pretest".
+    output = run("npm", "test", "--ignore-scripts", "--", "--test-reporter=tap", f"test/{suite}",
+                 cwd=node_tree() / "clients/node", timeout=600,
+                 env={**environment, "LIBRARIES": str(libraries())})
+    assert re.search(r"^# pass [1-9]\d*\n# fail 0\n# cancelled 0\n# skipped 0$", output, re.M)
 
 
 def test_typescript_accepts_the_usual_calls():
     run(packages("clients/node") / "node_modules/.bin/tsc", "--noEmit", "--strict",
         "--skipLibCheck", "--module", "nodenext", "--lib", "es2023", "--types", "node",
-        "test/clients/node/types.mts", cwd=node_tree())
+        "clients/node/test/types.mts", cwd=node_tree())
 
 
 @pytest.fixture(scope="module")

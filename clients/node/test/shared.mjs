@@ -1,20 +1,23 @@
-// What the package's own tests share.  test_node_package.py gives each file an empty database.
+// What the package's own tests share.  Each file that imports this has a database of its own.
 
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
+import { createRequire } from 'node:module';
 import { after, beforeEach } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import pg from 'pg';
 import { install } from 'pg-idempotency';
 
-const pools = [];
-after(() => Promise.all(pools.map((each) => each.end())));
+import { emptyDatabase } from './database.mjs';
 
-export function newPool(options) {
-  pools.push(new pg.Pool(options));
-  return pools.at(-1);
-}
+const { database, drop, newPool } = await emptyDatabase();
+process.env.PGDATABASE = database;
+after(drop);
+
+export { newPool };
+
+/** Loads one of the libraries that libraries/package.json lists. */
+export const library = createRequire(`${process.env.LIBRARIES}/`);
 
 /** The test's own view of the database, which sees only what has committed. */
 export const observer = newPool();

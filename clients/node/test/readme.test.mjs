@@ -8,7 +8,7 @@ import { test } from 'node:test';
 import { app, gateway } from './readme/yours.mjs';
 import { isReplay, key, notes, request } from './shared.mjs';
 
-const README = readFileSync(new URL('../../../clients/node/README.md', import.meta.url), 'utf8');
+const README = readFileSync(new URL('../README.md', import.meta.url), 'utf8');
 const PAYMENT = '{"amount": 42}';
 
 /** Imports the block that has this name in its first line, as if it were a file in readme/. */

@@ -1,7 +1,6 @@
 // once(), in the transactions of node-postgres and of three query builders.
 
 import assert from 'node:assert/strict';
-import { createRequire } from 'node:module';
 import { after, describe, test } from 'node:test';
 
 import { sql } from 'drizzle-orm';
@@ -10,11 +9,10 @@ import { pgTable, text } from 'drizzle-orm/pg-core';
 import createKnex from 'knex';
 import { InProgressError, MismatchError, once } from 'pg-idempotency';
 
-import { key, notes, observer, pay, pool } from './shared.mjs';
+import { key, library, notes, observer, pay, pool } from './shared.mjs';
 
-const requireBesidePrisma = createRequire(`${process.env.PRISMA_FOLDER}/`);
-const { PrismaPg } = requireBesidePrisma('@prisma/adapter-pg');
-const { PrismaClient } = requireBesidePrisma('./generated');
+const { PrismaPg } = library('@prisma/adapter-pg');
+const { PrismaClient } = library('./generated');
 
 const prisma = new PrismaClient({ adapter: new PrismaPg({}) });
 const knex = createKnex({ client: 'pg', connection: {} });

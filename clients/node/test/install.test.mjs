@@ -1,27 +1,19 @@
-// install(), in databases of its own.  EDITION says what this server can run.
+// install(), in databases of its own.
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 
-import pg from 'pg';
 import { install } from 'pg-idempotency';
 import { idempotent } from 'pg-idempotency/fetch';
 
-import { SCRIPT } from '../../../clients/node/dist/portable.js';
-
-const { EDITION } = process.env;
-let databases = 0;
+import { SCRIPT } from '../dist/portable.js';
+import { EDITION, emptyDatabase } from './database.mjs';
 
 /** Makes an empty database, and gives the function that makes pools of it. */
-async function emptyDatabase(t) {
-  const database = `${process.env.PGDATABASE}_${++databases}`;
-  const connect = (options) => {
-    const pool = new pg.Pool({ database, ...options });
-    t.after(() => pool.end());
-    return pool;
-  };
-  await connect({ database: undefined }).query(`CREATE DATABASE ${database}`);
-  return connect;
+async function databaseFor(t) {
+  const { newPool, drop } = await emptyDatabase();
+  t.after(drop);
+  return newPool;
 }
 
 async function replays(pool) {
@@ -35,7 +27,7 @@ const claimVersion = (pool, version) => pool.query(`
   LANGUAGE sql AS $$SELECT '${version}'$$`);
 
 test('many can install at once, and what is there needs no DDL', async (t) => {
-  const connect = await emptyDatabase(t);
+  const connect = await databaseFor(t);
   const pools = [1, 2, 3, 4, 5, 6].map((number) =>
     connect({ pipeline: number > 3, options: '-c default_transaction_isolation=serializable' }));
   assert.deepEqual(await Promise.all(pools.map(install)), Array(6).fill(EDITION));
@@ -44,7 +36,7 @@ test('many can install at once, and what is there needs no DDL', async (t) => {
 });
 
 test('the portable edition is kept, and updated if it is older', async (t) => {
-  const pool = (await emptyDatabase(t))();
+  const pool = (await databaseFor(t))();
   const version = async () => (await pool.query('SELECT idem_store.portable_version()')).rows;
   await pool.query(SCRIPT);
   await replays(pool);
@@ -61,7 +53,7 @@ test('the portable edition is kept, and updated if it is older', async (t) => {
 
 if (EDITION === 'extension') {
   test('an older extension is told its update', async (t) => {
-    const pool = (await emptyDatabase(t))();
+    const pool = (await databaseFor(t))();
     await pool.query("CREATE EXTENSION idempotency VERSION '1.0.0'");
     await assert.rejects(install(pool), /ALTER EXTENSION idempotency UPDATE/);
     await pool.query('ALTER EXTENSION idempotency UPDATE');
