@@ -15,7 +15,7 @@ from .programs import cached
 NPM_OPTIONS = ("--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund")
 
 SOURCES = ("LICENSE", "idempotency.control", "src/**/*.sql", "src/portable/build",
-           "clients/node/*.js*",
+           "clients/node/*js", "clients/node/*.json",
            "clients/node/README.md", "clients/node/src/**/*", "examples/*/*js", "test/**/*js",
            "clients/node/test/**/*[jt]s", "clients/node/conformance/*js",
            "clients/conformance/peers/*js")

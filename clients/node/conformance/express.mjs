@@ -46,13 +46,16 @@ app.post('/webhook', webhook(shop.webhookOptions, async (req, res, db, event) =>
 }));
 
 app.use((req, res, next) => {
-  req.user = shop.authenticate(req.get('authorization'));
+  req.user = shop.authenticate(req.path, req.get('authorization'));
   if (req.user === undefined) res.sendStatus(401);
   else next();
 });
 
-app.all('/payments', validated, idempotent(options, payment));
-app.post('/options', validated, idempotent({ ...options, ...shop.unusualOptions }, payment));
+for (const [path, more] of shop.paymentRoutes((req) => req.body.note)) {
+  app.all(`${path}{/*rest}`, validated, idempotent({ ...options, ...more }, payment));
+}
+app.post('/once', validated, async (req, res) =>
+  send(res, await shop.payOnce(req.get('idempotency-key'), req.body.note)));
 app.post('/charges', validated,
          leased({ ...options, input: (req) => ({ note: req.body.note }) }, shop.charge));
 

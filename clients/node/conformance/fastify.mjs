@@ -27,7 +27,7 @@ async function payment(request, reply, db) {
 }
 
 const app = Fastify({
-  bodyLimit: 2 * 1024 * 1024,
+  bodyLimit: 10 * 1024 * 1024,
   logger: { level: 'error' },
   ajv: { customOptions: { coerceTypes: false } },
 });
@@ -40,8 +40,7 @@ app.addHook('onRequest', async (request, reply) => {
   for (const [from, to] of Object.entries(shop.ECHOED)) {
     if (request.headers[from]) reply.header(to, request.headers[from]);
   }
-  if (['/finish', '/webhook'].includes(request.routeOptions.url)) return;
-  request.user = shop.authenticate(request.headers.authorization);
+  request.user = shop.authenticate(request.routeOptions.url, request.headers.authorization);
   if (request.user === undefined) return reply.code(401).send();
   if (request.headers['x-do'] === 'drain') await buffer(request.raw);
 });
@@ -51,10 +50,14 @@ app.addHook('preHandler', (request, reply, next) => {
 app.addHook('onSend', () => sleep(1));
 
 app.get('/payments', idempotent(options, async () => ({})));
-app.route({
-  method: ['POST', 'PATCH'], url: '/payments', schema, handler: idempotent(options, payment),
-});
-app.post('/options', { schema }, idempotent({ ...options, ...shop.unusualOptions }, payment));
+for (const [path, more] of shop.paymentRoutes(({ body }) => body.note)) {
+  const handler = idempotent({ ...options, ...more }, payment);
+  for (const url of [path, `${path}/*`]) {
+    app.route({ method: ['POST', 'PATCH'], url, schema, handler });
+  }
+}
+app.post('/once', { schema }, async ({ headers, body }, reply) =>
+  send(reply, await shop.payOnce(headers['idempotency-key'], body.note)));
 app.post('/charges', { schema },
          leased({ ...options, input: ({ body }) => ({ note: body.note }) }, shop.charge));
 

@@ -35,15 +35,18 @@ app.post('/webhook', webhook(shop.webhookOptions, async (c, db) =>
   send(c, await shop.payAndObey(db, (await c.req.json()).note, forbidden, 200))));
 
 app.use(async (c, next) => {
-  c.set('user', shop.authenticate(c.req.header('authorization')));
+  c.set('user', shop.authenticate(c.req.path, c.req.header('authorization')));
   if (c.get('user') === undefined) throw new HTTPException(401);
   if (c.req.header('x-do') === 'drain') await c.req.raw.arrayBuffer();
   await next();
 });
 
 app.get('/payments', idempotent(options, (c) => c.json({})));
-app.on(['POST', 'PATCH'], '/payments', validated, idempotent(options, payment));
-app.post('/options', validated, idempotent({ ...options, ...shop.unusualOptions }, payment));
+for (const [path, more] of shop.paymentRoutes((c) => c.req.valid('json').note)) {
+  app.on(['POST', 'PATCH'], `${path}/*`, validated, idempotent({ ...options, ...more }, payment));
+}
+app.post('/once', validated, async (c) =>
+  send(c, await shop.payOnce(c.req.header('idempotency-key'), c.req.valid('json').note)));
 app.post('/charges', validated,
          leased({ ...options, input: (c) => c.req.valid('json') }, shop.charge));
 

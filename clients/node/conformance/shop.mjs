@@ -1,10 +1,12 @@
 // What the three conformance applications share: everything that is not the framework's.
 
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { gzipSync } from 'node:zlib';
+import { brotliCompressSync, gzipSync } from 'node:zlib';
 
 import pg from 'pg';
-import { finishAbandoned } from 'pg-idempotency';
+import {
+  afterCommit, finishAbandoned, InProgressError, MismatchError, once, outside,
+} from 'pg-idempotency';
 
 export const port = Number(process.env.PORT);
 export const pool = new pg.Pool({ max: 2, pipeline: true }).on('error', console.error);
@@ -14,15 +16,28 @@ export const switches = new AsyncLocalStorage();
 
 export const webhookOptions = { pool, scope: 'shop', provider: 'github', secrets: 'conformance' };
 
-export const unusualOptions = {
-  required: false,
-  final: (status) => status < 400 || status === 402 || status === 409,
-  refusal: (problem) => ({ error: { message: problem.detail } }),
-};
+/** The options of each route that has the usual handler. `noteOf` takes a framework's request. */
+export const paymentRoutes = (noteOf) => Object.entries({
+  '/payments': {},
+  '/options': {
+    required: false,
+    final: (status) => status < 400 || status === 402 || status === 409,
+    refusal: (problem) => ({ error: { message: problem.detail } }),
+  },
+  '/custom': {
+    header: 'X-Idempotency-Key',
+    request: (request) => ({ note: noteOf(request) }),
+    bodyLimit: 1000,
+    final: (status, body) => status < 400 && !body.includes('errors'),
+  },
+  '/patient': { wait: 30_000, isolation: 'repeatable read' },
+  '/hasty': { timeout: 1000 },
+});
 
 /** The scope of an Authorization header, or undefined if it is refused. */
-export function authenticate(header = '') {
-  if (header === 'Bearer nobody') return '';
+export function authenticate(path, header = '') {
+  if (['/webhook', '/inbox', '/finish'].includes(path)) return '';
+  if (header === 'Bearer nobody' || (path === '/options' && !header)) return '';
   return /^Bearer \d+$/.test(header) ? header.replace('Bearer ', 'user-') : undefined;
 }
 
@@ -41,7 +56,8 @@ export async function pay(db, note) {
  */
 export async function payAndObey(db, note, forbidden, status = 201) {
   const id = await pay(db, note);
-  const json = { id, note };
+  const json = status === 200 ? { id } : { id, note };
+  const text = JSON.stringify(json);
   const headers = {
     location: `/payments/${id}`, 'set-cookie': `seen=${id}`, link: ['</a>', '</b>'],
   };
@@ -63,12 +79,24 @@ export async function payAndObey(db, note, forbidden, status = 201) {
       await db.query(action).catch(ignore);
       break;
     case 'stream':
-      return { status, headers, chunks: ['{"id": ', `${id}}`] };
+      return { status, headers, chunks: [text.slice(0, 5), text.slice(5)] };
     case 'huge':
       return { status, headers, bytes: Buffer.alloc(2 * 1024 * 1024, 'x') };
     case 'gzip':
-      Object.assign(headers, { 'content-type': 'application/json', 'content-encoding': 'gzip' });
-      return { status, headers, bytes: gzipSync(JSON.stringify(json)) };
+    case 'br':
+      Object.assign(headers, { 'content-type': 'application/json', 'content-encoding': action });
+      return { status, headers, bytes: (action === 'br' ? brotliCompressSync : gzipSync)(text) };
+    case 'headers':
+      for (const name of ['authorization', 'www-authenticate', 'authentication-info',
+                          'access-control-expose-headers', 'x-kept']) headers[name] = 'first';
+      break;
+    case 'after':
+      afterCommit(() =>
+        fetch(`${process.env.GATEWAY_URL}/call/after`, { method: 'POST', body: '{}' }));
+      break;
+    case 'outside':
+      await outside(() => pay(pool, 'audit'));
+      throw new Error('as the request asked');
     case 'timeout':
       setTimeout(() => pay(db, 'late').catch(ignore), 100);
       return { status: 504, headers: {}, json: {} };
@@ -79,6 +107,24 @@ export async function payAndObey(db, note, forbidden, status = 201) {
 export async function echo(db, bytes) {
   const location = `/payments/${await pay(db, String(bytes.length))}`;
   return { status: 201, headers: { location, 'content-type': 'application/octet-stream' }, bytes };
+}
+
+/** Pays in a transaction of its own, with no wrapper. */
+export async function payOnce(key, note) {
+  const db = await pool.connect();
+  try {
+    await db.query('BEGIN');
+    const { value } = await once(db, { scope: 'shop', key, request: { note } }, async () =>
+      (await payAndObey(db, note)).json);
+    await db.query('COMMIT');
+    return { status: 200, headers: {}, json: value };
+  } catch (error) {
+    await db.query('ROLLBACK');
+    if (!(error instanceof InProgressError || error instanceof MismatchError)) throw error;
+    return { status: error instanceof MismatchError ? 422 : 409, headers: {}, json: {} };
+  } finally {
+    db.release();
+  }
 }
 
 async function callGateway(step, key) {

@@ -1,6 +1,15 @@
 /** The options of the wrappers, and their defaults. */
 
-import type { ClientBase, Pool } from 'pg';
+import type { Client, Pool, PoolClient } from 'pg';
+
+import type { Driver, Owner } from './drivers/driver.js';
+
+/** A number of milliseconds, or an SQL interval such as `'7 days'`. */
+export type Duration = number | string;
+
+/** From the weakest to the strictest. */
+export const ISOLATIONS = ['read committed', 'repeatable read', 'serializable'] as const;
+export type Isolation = typeof ISOLATIONS[number];
 
 /** A refusal as RFC 9457 describes it. */
 export interface Problem {
@@ -8,57 +17,106 @@ export interface Problem {
   title: string;
   status: number;
   detail: string;
+  /** Names the cause for programs, and never changes. */
+  code: string;
 }
 
-export interface DatabaseOptions {
+/** How one request ended. */
+export interface Outcome {
+  /**
+   * `committed`, `rolled_back` or `replayed`. For a refusal it is the problem's `code`, and for
+   * an exception it is `error`.
+   */
+  outcome: string;
+  /** There is none after an exception, which the framework answers. */
+  status?: number;
+  scope?: string;
+  key?: string;
+  milliseconds: number;
+  error?: unknown;
+}
+
+export interface DatabaseOptions<Db = PoolClient> {
   /** Where connections come from. In test mode it may be the test's own client. */
-  pool: Pool | ClientBase;
+  pool?: Pool | Client | Driver;
+  /** In place of `pool`, for a library that begins and ends transactions by itself. */
+  transaction?: Owner<Db>;
+  /** The isolation level of each transaction. By default it is the connection's. */
+  isolation?: Isolation;
+  /** Runs in each transaction before your code does, as row-level security needs. */
+  prepare?: (db: Db, scope: string) => unknown;
+  /** Whether the package's statements are prepared. By default, unless a pooler is seen. */
+  prepared?: boolean;
+  /** Milliseconds after which a request or a job is given up, with a 503. By default 60,000. */
+  timeout?: number;
   /** Work in a savepoint of the test's transaction, and never commit. */
   testMode?: boolean;
-  /** Which statuses are stored and committed. By default: 2xx, 3xx and 402. */
-  final?: (status: number) => boolean;
-  /** Milliseconds after which a handler or a job is given up, with a 503. By default 60,000. */
-  timeout?: number;
 }
 
 type Scope = string | number | bigint | null | undefined;
 type From<Request, Value> = (request: Request) => Value | Promise<Value>;
 
-export interface RouteOptions extends DatabaseOptions {
-  /** How long the key lives, as an SQL interval such as `'7 days'`. */
-  ttl?: string;
-  /** The most bytes of a request's body that the wrapper reads by itself. By default 10 MB. */
+export interface RouteOptions<Request, Db = PoolClient> extends DatabaseOptions<Db> {
+  /** Which responses are stored and committed. By default: 2xx, 3xx and 402. */
+  final?: (status: number, body: Buffer) => boolean;
+  /** How long the key lives. */
+  ttl?: Duration;
+  /** The most bytes that a request's body may have, encoded or decoded. By default 10 MB. */
   bodyLimit?: number;
   /** Makes the JSON body of a refusal, for clients that expect another shape than a problem. */
   refusal?: (problem: Problem) => unknown;
+  /** Is told how each request ended, for logs and metrics. */
+  onOutcome?: (outcome: Outcome, request: Request) => unknown;
 }
 
-export interface Options<Request> extends RouteOptions {
+export interface Options<Request, Db = PoolClient> extends RouteOptions<Request, Db> {
   /** Whose keys these are: the authenticated caller's identity. */
   scope: From<Request, Scope>;
-  /** Whether a request without an Idempotency-Key is refused. By default it is. */
+  /** The header that has the key. By default `Idempotency-Key`. */
+  header?: string;
+  /** What a retry must repeat, in place of the body: bytes, text, or anything else as JSON. */
+  request?: From<Request, unknown>;
+  /** Whether a request without a key is refused. By default it is. */
   required?: boolean;
-  /** How long to wait for a duplicate in progress before answering 409, such as `'2 s'`. */
-  wait?: string;
+  /** How long to wait for a duplicate in progress before answering 409. */
+  wait?: Duration;
 }
 
-export interface WebhookOptions<Request> extends RouteOptions {
+export interface WebhookOptions<Request, Db = PoolClient> extends RouteOptions<Request, Db> {
   /** The endpoint or account that the events belong to. */
   scope: string | From<Request, Scope>;
   /** `stripe`, `standard`, `github`, `shopify`, `slack` or `mercadopago`. */
   provider: string;
   /** The signing secret or, while it is rotated, several. */
   secrets: string | string[] | From<Request, string | string[]>;
-  /** How far a signature's timestamp may be from now, such as `'5 min'`. */
-  tolerance?: string;
+  /** How far a signature's timestamp may be from now. */
+  tolerance?: Duration;
 }
 
-export function isFinal(options: Pick<DatabaseOptions, 'final'>, status: number): boolean {
-  return options.final?.(status) ?? ((status >= 200 && status < 400) || status === 402);
+export const DEFAULT_BODY_LIMIT = 10 * 1024 * 1024;
+
+export function bodyLimitOf(options: { bodyLimit?: number }): number {
+  return options.bodyLimit ?? DEFAULT_BODY_LIMIT;
 }
 
-export function bodyLimitOf(options: RouteOptions): number {
-  return options.bodyLimit ?? 10 * 1024 * 1024;
+/** The name of the key's header, in lower case. */
+export function headerOf(options: { header?: string }): string {
+  return options.header?.toLowerCase() ?? 'idempotency-key';
+}
+
+/** Refuses at start-up what would otherwise fail at the first request, or never. */
+export function checkOptions(
+  options: Pick<RouteOptions<never>, 'isolation' | 'timeout' | 'bodyLimit'>,
+): void {
+  if (options.isolation !== undefined && !ISOLATIONS.includes(options.isolation)) {
+    throw new TypeError(`options.isolation must be one of: ${ISOLATIONS.join(', ')}.`);
+  }
+  for (const [name, unit] of [['timeout', 'milliseconds'], ['bodyLimit', 'bytes']] as const) {
+    const value: unknown = options[name];
+    if (value !== undefined && !(typeof value === 'number' && value > 0)) {
+      throw new TypeError(`options.${name} must be a positive number of ${unit}.`);
+    }
+  }
 }
 
 /** A scope as text. An object is refused, because every one would become "[object Object]". */

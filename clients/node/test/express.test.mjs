@@ -20,8 +20,8 @@ const showError = (error, req, res, next) => setImmediate(() => res.end(error.me
 const payment = async (req, res, db) => res.status(201).json((await pay(db)).rowCount);
 
 const STREAMS = {
-  write: (res) => res.write('more'),
-  flush: (res) => res.flushHeaders(),
+  write: (res) => res.write('a', () => res.end('b')),
+  flush: (res) => res.flushHeaders() ?? res.end('ab'),
   pipe: (res) => Readable.from(['a', 'b']).pipe(res),
 };
 
@@ -70,18 +70,66 @@ for (const [name, express] of Object.entries({ express4, express5 })) describe(n
   });
 
   for (const [way, stream] of Object.entries(STREAMS)) {
-    test(`a stream by ${way} is an error at once`, async (t) => {
+    test(`a short stream by ${way} is stored`, async (t) => {
       const post = await serve(t, idempotent(options, async (req, res, db) => {
         await pay(db);
         stream(res.status(201));
-        await gate();
       }));
-      const response = await post();
-      assert.equal(response.status, 500);
-      assert.match(await response.text(), /^A streamed response cannot be stored/);
-      assert.deepEqual(await notes(), []);
+      for (const response of [await post(), await post()]) {
+        assert.deepEqual([response.status, await response.text()], [201, 'ab']);
+      }
+      assert.deepEqual(await notes(), ['paid']);
     });
   }
+
+  test('a stream that never ends is stopped at the limit', async (t) => {
+    const endless = new Readable({ read() { this.push(Buffer.alloc(1 << 20)); } });
+    const post = await serve(t, idempotent(options, async (req, res, db) => {
+      await pay(db);
+      endless.pipe(res.status(201));
+    }));
+    const response = await post();
+    assert.match(await response.text(), /^A streamed response did not end/);
+    assert.deepEqual([response.status, endless.destroyed, await notes()], [500, true, []]);
+  });
+
+  test('next() rolls back, and goes on to the error handler or the next route', async (t) => {
+    const route = idempotent(options, (req, res, db, next) => {
+      pay(db).then(() => next(req.body.fail && new Error('no')));
+    });
+    const post = await serve(t, express.json(), route, (req, res) => res.end('next'));
+    const [failed, passed] = [await post('{"fail": true}'), await post()];
+    assert.deepEqual([failed.status, await failed.text(), passed.status, await passed.text()],
+                     [500, 'no', 200, 'next']);
+    assert.deepEqual(await notes(), []);
+  });
+
+  test('the error handler and outer middleware get the bare pool', async (t) => {
+    const logged = gate();
+    const post = await listen(t, express().use((req, res, next) => {
+      res.on('finish', () => logged.open(pay(pool, 'finish')));
+      next();
+    }).post('/', idempotent(options, async (req, res) => {
+      await pay(pool);
+      res.render('missing');
+    })).use((error, req, res, next) => pay(pool, 'error').then(() => res.end(), next)));
+    assert.equal((await post()).status, 500);
+    await logged;
+    assert.deepEqual(await notes(), ['error', 'finish']);
+  });
+
+  test('a handler that has failed cannot answer ahead of the error handler', async (t) => {
+    const [handling, answered] = [gate(), gate()];
+    const post = await listen(t, express().post('/', idempotent(options, (req, res) => {
+      handling.then(() => answered.open(res.status(201).json({})));
+      throw new Error('no');
+    })).use((error, req, res, next) => {
+      handling.open();
+      answered.then(() => res.end(error.message), next);
+    }));
+    const response = await post();
+    assert.deepEqual([response.status, await response.text()], [500, 'no']);
+  });
 
   test('compression inside the wrapper is not stored', async (t) => {
     const text = 'long '.repeat(100_000);

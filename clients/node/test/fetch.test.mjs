@@ -8,7 +8,9 @@ import { Hono } from 'hono';
 import { idempotent, webhook } from 'pg-idempotency/fetch';
 import * as hono from 'pg-idempotency/hono';
 
-import { created, isReplay, newPool, notes, options, pay, pool, request } from './shared.mjs';
+import {
+  created, gate, isReplay, newPool, notes, options, pay, pool, request,
+} from './shared.mjs';
 
 const FORM = { 'content-type': 'application/x-www-form-urlencoded' };
 
@@ -19,12 +21,13 @@ test("the handler gets the body and the framework's other arguments", async () =
   assert.equal(await (await route(request('[1]'), { id: 8 })).text(), '7 [1]');
 });
 
-test('a stream that never ends is an error at once, and is cancelled', async () => {
-  let cancelled = false;
-  const route = idempotent(options, async (_, db) =>
-    await pay(db) && new Response(new ReadableStream({ cancel: () => { cancelled = true; } })));
-  await assert.rejects(route(request()), /A streamed response/);
-  assert.deepEqual([cancelled, await notes()], [true, []]);
+test('a stream that never ends is cancelled at the timeout', async () => {
+  const cancelled = gate();
+  const route = idempotent({ ...options, timeout: 1000 }, async (_, db) =>
+    await pay(db) && new Response(new ReadableStream({ cancel: cancelled.open })));
+  assert.equal((await route(request())).status, 503);
+  await cancelled;
+  assert.deepEqual(await notes(), []);
 });
 
 test('a handler that returns no Response commits nothing', async () => {

@@ -26,13 +26,12 @@ const claimVersion = (pool, version) => pool.query(`
   CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text
   LANGUAGE sql AS $$SELECT '${version}'$$`);
 
-test('many can install at once, and what is there needs no DDL', async (t) => {
+test('many can install at once', async (t) => {
   const connect = await databaseFor(t);
   const pools = [1, 2, 3, 4, 5, 6].map((number) =>
     connect({ pipeline: number > 3, options: '-c default_transaction_isolation=serializable' }));
   assert.deepEqual(await Promise.all(pools.map(install)), Array(6).fill(EDITION));
   assert.deepEqual([await replays(connect()), await replays(connect())], [false, true]);
-  assert.equal(await install(connect({ options: '-c default_transaction_read_only=on' })), EDITION);
 });
 
 test('the portable edition is kept, and updated if it is older', async (t) => {

@@ -129,7 +129,8 @@ test('a connection that is lost between two queries fails only its request', asy
     await observer.query('SELECT pg_terminate_backend($1)', [db.processID]);
     return created(await lost);
   });
-  await assert.rejects(route(request()), /not queryable/);
+  const response = await route(request());
+  assert.deepEqual([response.status, (await response.json()).code], [503, 'unavailable']);
   assert.equal((await idempotent(options, payment)(request())).status, 201);
 });
 

@@ -6,6 +6,6 @@ import { copyFileSync, writeFileSync } from 'node:fs';
 const script = execFileSync('src/portable/build', { cwd: '../..', encoding: 'utf8' });
 const [, version] = /^-- idempotency, portable edition (\S+)/.exec(script);
 
-writeFileSync('dist/portable.js', `export const VERSION = ${JSON.stringify(version)};\n` +
-                                  `export const SCRIPT = ${JSON.stringify(script)};\n`);
+writeFileSync('dist/portable.js', `exports.VERSION = ${JSON.stringify(version)};\n` +
+                                  `exports.SCRIPT = ${JSON.stringify(script)};\n`);
 copyFileSync('../../LICENSE', 'LICENSE');

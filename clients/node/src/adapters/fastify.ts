@@ -1,26 +1,38 @@
 /** The wrappers for Fastify, and the plugin whose hooks they need. */
 
+import { Readable } from 'node:stream';
+
 import type {
   FastifyInstance, FastifyReply, FastifyRequest, RouteGenericInterface,
 } from 'fastify';
 import type { PoolClient } from 'pg';
 
-import { type Answer, streamedError } from './answer.js';
-import { bodyOf } from './body.js';
-import { DraftHeaders, type HeaderStore, setHeaders, settled } from './draft.js';
-import { type Job, type LeaseOptions, leaseServer } from './lease.js';
-import type { DatabaseOptions, Options, WebhookOptions } from './options.js';
-import { requestServer, type Server, type WebhookEvent, webhookServer } from './serve.js';
+import { type Job, type LeaseOptions, leaseServer } from '../jobs/lease.js';
+import { ignore } from '../log.js';
+import type { Options, WebhookOptions } from '../options.js';
+import type { Answer } from '../request/answer.js';
+import type { Body } from '../request/describe.js';
+import type { Bounds, Server } from '../request/exchange.js';
+import {
+  type Draft, requestServer, type WebhookEvent, webhookServer, type Work,
+} from '../request/serve.js';
+import { inCallersContext, outside } from '../transaction/ambient.js';
+import { DraftHeaders, draftOf, type HeaderStore, setHeaders } from './draft.js';
+import { bodyOf } from './stream.js';
+import { answerOfResponse, wholeBody } from './web.js';
 
-type Handler<Generic extends RouteGenericInterface, Extra extends unknown[]> = (
-  request: FastifyRequest<Generic>, reply: FastifyReply, db: PoolClient, ...extra: Extra
-) => unknown;
+type Handler<Generic extends RouteGenericInterface, Db, Extra extends unknown[]> =
+  (request: FastifyRequest<Generic>, reply: FastifyReply, db: Db, ...extra: Extra) => unknown;
 type Route<Generic extends RouteGenericInterface> =
   (request: FastifyRequest<Generic>, reply: FastifyReply) => Promise<never>;
 
-/** The wrapped handlers, each with its own limit on a body if it has one. */
-const routes = new WeakMap<object, number | undefined>();
-const bodies = new WeakMap<object, Buffer>();
+type Reading = Pick<Options<never>, 'bodyLimit'>;
+
+/** The wrapped handlers, with their options. */
+const routes = new WeakMap<object, Reading>();
+
+/** Each request's body, or the refusal of it. */
+const bodies = new WeakMap<object, Promise<Body>>();
 
 /** A reply that must not leave yet. The hooks hand it what would have been sent. */
 interface Hold {
@@ -38,11 +50,16 @@ const leaving = new WeakSet<FastifyReply>();
 /** Register it with `await`, before the routes and before whatever adds an onSend hook. */
 export function idempotency(app: FastifyInstance, _options: unknown, done: () => void): void {
   app.addHook('onRoute', (route) => {
-    if (!routes.has(route.handler)) return;
-    const limit = routes.get(route.handler);
-    route.onRequest = [route.onRequest ?? [], async (request: FastifyRequest) => {
-      bodies.set(request, await bodyOf(request.raw, limit ?? request.routeOptions.bodyLimit));
-    }].flat();
+    const options = routes.get(route.handler);
+    if (!options) return;
+
+    async function readBody(request: FastifyRequest): Promise<void> {
+      const limit = options?.bodyLimit ?? request.routeOptions.bodyLimit;
+      const body = Promise.resolve().then(() => bodyOf(request.raw, limit));
+      bodies.set(request, body);
+      await body.catch(ignore);
+    }
+    route.onRequest = [route.onRequest ?? [], readBody].flat();
   });
 
   // A held reply stops here, serialized. It is sent anew once its transaction has ended.
@@ -83,25 +100,40 @@ function headersOf(reply: FastifyReply): HeaderStore {
   };
 }
 
+function bypassError(): Error {
+  return new Error('A response that bypasses Fastify cannot be held back until the commit, so ' +
+                   'nothing was committed. Use reply.send(), which also takes a stream.');
+}
+
+/** The answer that a serialized payload makes. */
+async function answerOf(
+  payload: unknown, reply: FastifyReply, headers: DraftHeaders, bounds: Bounds,
+): Promise<Answer> {
+  const [status, own] = [reply.statusCode, headers.own()];
+  if (payload == null || typeof payload === 'string' || Buffer.isBuffer(payload)) {
+    return { status, headers: own, body: Buffer.from(payload ?? '') };
+  }
+  if (payload instanceof Response) {
+    const answer = await answerOfResponse(payload, bounds);
+    return { ...answer, headers: { ...own, ...answer.headers } };
+  }
+  const stream = payload instanceof ReadableStream ? payload
+    : Readable.toWeb(Readable.from(payload as AsyncIterable<Uint8Array>));
+  const body = await wholeBody(stream as ReadableStream<Uint8Array>, bounds);
+  return { status, headers: own, body };
+}
+
 /** Runs a handler as Fastify would, and gives the answer that it would have sent. */
 function draft(
-  options: DatabaseOptions, reply: FastifyReply, headers: DraftHeaders,
+  bounds: Bounds, reply: FastifyReply, headers: DraftHeaders,
   handler: (reply: FastifyReply) => unknown,
-): Promise<Answer> {
+): Promise<Draft> {
   if (leaving.has(reply)) throw new Error('The request was answered before its handler ran.');
 
   let sent = false;
+  const take = inCallersContext((payload: unknown) => answerOf(payload, reply, headers, bounds));
   const responded = new Promise<Answer>((resolve, fail) => {
-    function take(payload: unknown): void {
-      if (payload == null || typeof payload === 'string' || Buffer.isBuffer(payload)) {
-        const body = Buffer.from(payload ?? '');
-        resolve({ status: reply.statusCode, headers: headers.own(), body });
-      } else {
-        (payload as { destroy?: () => void }).destroy?.();
-        fail(streamedError());
-      }
-    }
-    held.set(reply, { take, fail });
+    held.set(reply, { take: (payload) => void take(payload).then(resolve, fail), fail });
   });
 
   // The handler's view of the reply, through which it can neither get past the hook nor, after a
@@ -113,17 +145,20 @@ function draft(
       return view;
     },
     send(payload: unknown) {
-      if (!sent && held.has(reply) && !leaving.has(reply)) reply.send(payload);
+      // The hooks that this runs are not the handler.
+      if (!sent && held.has(reply) && !leaving.has(reply)) outside(() => reply.send(payload));
       sent = true;
       return view;
     },
-    hijack() { throw streamedError(); },
-    raw: new Proxy(reply.raw, {
-      get(raw, name): unknown {
-        if (/^(write|writeHead|flushHeaders|end)$/.test(String(name))) throw streamedError();
-        return Reflect.get(raw, name);
-      },
-    }),
+    hijack() { throw bypassError(); },
+    get raw() {
+      return new Proxy(reply.raw, {
+        get(raw, name): unknown {
+          if (/^(write|writeHead|flushHeaders|end)$/.test(String(name))) throw bypassError();
+          return Reflect.get(raw, name);
+        },
+      });
+    },
   };
   overrides.status = overrides.code;
   const view: FastifyReply = new Proxy(reply, {
@@ -138,7 +173,7 @@ function draft(
     const payload: unknown = await Promise.resolve(result);
     if (result !== view) view.send(payload);
   }
-  return settled(options, responded, run());
+  return draftOf(responded, run());
 }
 
 /** Takes the handler's status and headers off a reply, and lets it be sent. */
@@ -151,9 +186,9 @@ function release(reply: FastifyReply, headers: DraftHeaders): void {
   hold.resume?.();
 }
 
-function route<Generic extends RouteGenericInterface, Extra extends unknown[]>(
-  options: DatabaseOptions & { bodyLimit?: number }, serve: Server<FastifyRequest<Generic>, Extra>,
-  handler?: Handler<Generic, Extra>,
+function route<Generic extends RouteGenericInterface, Db, Extra extends unknown[]>(
+  options: Reading, serve: Server<FastifyRequest<Generic>, Work<Db, Extra>>,
+  handler?: Handler<Generic, Db, Extra>,
 ): Route<Generic> {
   const wrapped: Route<Generic> = async (request, reply) => {
     const { method, originalUrl: target, raw } = request;
@@ -164,9 +199,9 @@ function route<Generic extends RouteGenericInterface, Extra extends unknown[]>(
     const headers = new DraftHeaders(store);
     try {
       const answer = await serve(
-        { request, method, target, headers: raw.headers, body: () => Promise.resolve(body) },
-        (db, ...extra) =>
-          draft(options, reply, headers, (view) => handler?.(request, view, db, ...extra)),
+        { request, method, target, headers: raw.headers, body: () => body },
+        (bounds, db, ...extra) =>
+          draft(bounds, reply, headers, (view) => handler?.(request, view, db, ...extra)),
       ).finally(() => { release(reply, headers); });
 
       if (!leaving.has(reply)) {
@@ -180,20 +215,21 @@ function route<Generic extends RouteGenericInterface, Extra extends unknown[]>(
     // Without this, Fastify would send again while an async onSend hook is still at work.
     return reply as never;
   };
-  routes.set(wrapped, options.bodyLimit);
+  routes.set(wrapped, options);
   return wrapped;
 }
 
 /** Runs a handler once for each Idempotency-Key, in one transaction with that key. */
-export function idempotent<Generic extends RouteGenericInterface>(
-  options: Options<FastifyRequest<Generic>>, handler: Handler<Generic, []>,
+export function idempotent<Generic extends RouteGenericInterface, Db = PoolClient>(
+  options: Options<FastifyRequest<Generic>, Db>, handler: Handler<Generic, Db, []>,
 ): Route<Generic> {
   return route(options, requestServer(options), handler);
 }
 
 /** Verifies a webhook, and runs a handler once for each event. */
-export function webhook<Generic extends RouteGenericInterface>(
-  options: WebhookOptions<FastifyRequest<Generic>>, handler: Handler<Generic, [WebhookEvent]>,
+export function webhook<Generic extends RouteGenericInterface, Db = PoolClient>(
+  options: WebhookOptions<FastifyRequest<Generic>, Db>,
+  handler: Handler<Generic, Db, [WebhookEvent]>,
 ): Route<Generic> {
   return route(options, webhookServer(options), handler);
 }
@@ -202,5 +238,5 @@ export function webhook<Generic extends RouteGenericInterface>(
 export function leased<Input, Generic extends RouteGenericInterface>(
   options: LeaseOptions<FastifyRequest<Generic>, Input>, job: Job<Input>,
 ): Route<Generic> {
-  return route<Generic, []>(options, leaseServer(options, job));
+  return route<Generic, PoolClient, []>(options, leaseServer(options, job));
 }

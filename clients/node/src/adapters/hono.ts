@@ -4,21 +4,23 @@ import type { Context } from 'hono';
 import type { StatusCode } from 'hono/utils/http-status';
 import type { PoolClient } from 'pg';
 
+import { type Job, type LeaseOptions, leaseServer } from '../jobs/lease.js';
+import type { Options, WebhookOptions } from '../options.js';
+import type { Body } from '../request/describe.js';
+import type { Server } from '../request/exchange.js';
+import { requestServer, type WebhookEvent, webhookServer, type Work } from '../request/serve.js';
 import { DraftHeaders, type HeaderStore, setHeaders } from './draft.js';
-import { type Job, type LeaseOptions, leaseServer } from './lease.js';
-import type { Options, WebhookOptions } from './options.js';
-import { requestServer, type Server, type WebhookEvent, webhookServer } from './serve.js';
 import { answerOfResponse, headerValuesOf, incomingOf, peekAtBody, responseBodyOf } from './web.js';
 
-type Handler<C, Extra extends unknown[]> =
-  (c: C, db: PoolClient, ...extra: Extra) => Response | Promise<Response>;
+type Handler<C, Db, Extra extends unknown[]> =
+  (c: C, db: Db, ...extra: Extra) => Response | Promise<Response>;
 type Route<C> = (c: C) => Promise<Response>;
 
 /** Hono keeps a body that a validator has read, in the form in which it was asked for. */
-async function bodyOf({ req }: Context, limit: number): Promise<Buffer | FormData> {
+async function bodyOf({ req }: Context, limit: number): Promise<Body> {
   const { arrayBuffer, blob, text, formData } = req.bodyCache;
   if (arrayBuffer ?? blob ?? text) return Buffer.from(await req.arrayBuffer());
-  return formData ?? peekAtBody(req.raw, limit);
+  return formData ? { form: await req.formData() } : peekAtBody(req.raw, limit);
 }
 
 function headersOf(c: Context): HeaderStore {
@@ -33,16 +35,16 @@ function headersOf(c: Context): HeaderStore {
   };
 }
 
-function route<C extends Context, Extra extends unknown[]>(
-  serve: Server<C, Extra>, handler?: Handler<C, Extra>,
+function route<C extends Context, Db, Extra extends unknown[]>(
+  serve: Server<C, Work<Db, Extra>>, handler?: Handler<C, Db, Extra>,
 ): Route<C> {
   return async (c) => {
     const store = headersOf(c);
     const headers = new DraftHeaders(store);
     const answer = await serve(
       incomingOf(c, c.req.raw, (limit) => bodyOf(c, limit)),
-      async (db, ...extra) => {
-        const drafted = await answerOfResponse(await handler?.(c, db, ...extra));
+      async (bounds, db, ...extra) => {
+        const drafted = await answerOfResponse(await handler?.(c, db, ...extra), bounds);
         return { ...drafted, headers: headers.own({ ...headers.own(), ...drafted.headers }) };
       },
     ).finally(() => {
@@ -58,15 +60,15 @@ function route<C extends Context, Extra extends unknown[]>(
 }
 
 /** Runs a handler once for each Idempotency-Key, in one transaction with that key. */
-export function idempotent<C extends Context = Context>(
-  options: Options<C>, handler: Handler<C, []>,
+export function idempotent<C extends Context = Context, Db = PoolClient>(
+  options: Options<C, Db>, handler: Handler<C, Db, []>,
 ): Route<C> {
   return route(requestServer(options), handler);
 }
 
 /** Verifies a webhook, and runs a handler once for each event. */
-export function webhook<C extends Context = Context>(
-  options: WebhookOptions<C>, handler: Handler<C, [WebhookEvent]>,
+export function webhook<C extends Context = Context, Db = PoolClient>(
+  options: WebhookOptions<C, Db>, handler: Handler<C, Db, [WebhookEvent]>,
 ): Route<C> {
   return route(webhookServer(options), handler);
 }
@@ -75,5 +77,5 @@ export function webhook<C extends Context = Context>(
 export function leased<Input, C extends Context = Context>(
   options: LeaseOptions<C, Input>, job: Job<Input>,
 ): Route<C> {
-  return route<C, []>(leaseServer(options, job));
+  return route<C, PoolClient, []>(leaseServer(options, job));
 }

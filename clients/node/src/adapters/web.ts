@@ -1,9 +1,11 @@
 /** The web's Request and Response, to and from ours. */
 
-import { setImmediate as nextTurn } from 'node:timers/promises';
-
-import { type Answer, type HeaderValues, streamedError } from './answer.js';
-import { type Incoming, tooLarge } from './request.js';
+import { ignore } from '../log.js';
+import type { Answer, HeaderValues } from '../request/answer.js';
+import type { Incoming } from '../request/describe.js';
+import type { Bounds } from '../request/exchange.js';
+import { incomplete, tooLarge } from '../request/refusal.js';
+import { Pieces } from './draft.js';
 
 export function incomingOf<Wrapper>(
   request: Wrapper, raw: Request, body: Incoming<Wrapper>['body'],
@@ -14,6 +16,7 @@ export function incomingOf<Wrapper>(
 
 /** Reads a request's body and leaves it readable for the handler. */
 export async function peekAtBody(request: Request, limit: number): Promise<Buffer> {
+  if (Number(request.headers.get('content-length')) > limit) throw tooLarge(limit);
   if (!request.body) return Buffer.alloc(0);
   if (request.bodyUsed) {
     throw new Error("The request's body was read before the wrapper, so a retry cannot be told " +
@@ -21,26 +24,35 @@ export async function peekAtBody(request: Request, limit: number): Promise<Buffe
   }
 
   const chunks = [];
-  let length = 0;
   const reader = (request.clone().body as ReadableStream<Uint8Array>).getReader();
-  for (let read = await reader.read(); !read.done; read = await reader.read()) {
-    length += read.value.length;
-    if (length > limit) throw tooLarge(limit);
-    chunks.push(read.value);
+  for (let length = 0; length <= limit;) {
+    const { value } = await reader.read().catch(() => { throw incomplete(); });
+    if (!value) return Buffer.concat(chunks);
+    length += value.length;
+    chunks.push(value);
   }
-  return Buffer.concat(chunks);
+  throw tooLarge(limit);
 }
 
-/** A body that was given whole is one chunk, and is there at once. Any other is a stream. */
-async function wholeBody(body: ReadableStream<Uint8Array>): Promise<Buffer> {
+/** Reads a response's body to its end. A stream that is past its bounds is cancelled. */
+export async function wholeBody(
+  body: ReadableStream<Uint8Array | string>, { deadline, responseLimit }: Bounds,
+): Promise<Buffer> {
+  const pieces = new Pieces(responseLimit);
   const reader = body.getReader();
-  const late = nextTurn();
-  const first = await Promise.race([reader.read(), late]);
-  const second = first && await Promise.race([reader.read(), late]);
-  if (first && second?.done) return Buffer.from(first.value ?? []);
-
-  reader.cancel().catch(() => undefined);
-  throw streamedError();
+  const cancel = (): void => { reader.cancel().catch(ignore); };
+  deadline.onExpiry(cancel);
+  try {
+    for (;;) {
+      deadline.check();
+      const { value } = await reader.read();
+      if (value === undefined) return pieces.whole;
+      pieces.add(value);
+    }
+  } catch (error) {
+    cancel();
+    throw error;
+  }
 }
 
 export function headerValuesOf(headers: Headers): HeaderValues {
@@ -48,18 +60,17 @@ export function headerValuesOf(headers: Headers): HeaderValues {
   return { ...Object.fromEntries(headers), ...cookies.length > 0 && { 'set-cookie': cookies } };
 }
 
-export async function answerOfResponse(response: Response | undefined): Promise<Answer> {
+export async function answerOfResponse(
+  response: Response | undefined, bounds: Bounds,
+): Promise<Answer> {
   if (!response?.headers) throw new TypeError('The handler or job must return a Response.');
 
-  const headers = headerValuesOf(response.headers);
-  let body: Buffer = Buffer.alloc(0);
-  if (response.body) {
-    // Compression makes a stream of a whole body.
-    body = 'content-encoding' in headers
-      ? Buffer.from(await response.arrayBuffer())
-      : await wholeBody(response.body as ReadableStream<Uint8Array>);
-  }
-  return { status: response.status, headers, body };
+  const { status, headers, body } = response;
+  return {
+    status,
+    headers: headerValuesOf(headers),
+    body: body ? await wholeBody(body as ReadableStream<Uint8Array>, bounds) : Buffer.alloc(0),
+  };
 }
 
 /** A Response refuses to have a body with some statuses, which other servers leave out. */

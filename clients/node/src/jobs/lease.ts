@@ -2,15 +2,17 @@
 
 import type { PoolClient } from 'pg';
 
-import { type Answer, completion, Refusal } from './answer.js';
-import { type DatabaseOptions, isFinal, type Options } from './options.js';
-import { type Incoming, type Keyed, keyedOf } from './request.js';
-import {
-  answering, answerInstead, checkHasScope, foreignLeaseError, httpReservation, reserve, withTimeout,
-} from './serve.js';
-import { execute, type Reservation, sql, sqlstateOf, type Statement } from './sql.js';
-import { Transaction } from './transaction.js';
-import { answerOfResponse } from './web.js';
+import { answerOfResponse } from '../adapters/web.js';
+import { sqlstateOf } from '../drivers/driver.js';
+import { type DatabaseOptions, DEFAULT_BODY_LIMIT, type Options } from '../options.js';
+import { completeRequest, type Keyed, type Reservation, sql, type Statement } from '../queries.js';
+import { type Answer, inRanges, uncompressed } from '../request/answer.js';
+import { checkHasScope, describe, type Incoming } from '../request/describe.js';
+import { type Exchange, type Server, serverOf } from '../request/exchange.js';
+import { Refusal } from '../request/refusal.js';
+import { foreignLeaseError } from '../request/serve.js';
+import { Deadline } from '../transaction/deadline.js';
+import { Transaction } from '../transaction/transaction.js';
 
 /** Work that a request begins, and that its retry or the finisher carries on. */
 export interface Job<Input = unknown> {
@@ -81,12 +83,15 @@ class Attempt implements Lease {
   private readonly started = new Set<string>();
   private completing?: Promise<Transaction>;
   private over = false;
+  private readonly granted: Granted;
 
   constructor(
-    private readonly options: DatabaseOptions, readonly scope: string, granted: Granted,
+    private readonly options: DatabaseOptions & Pick<Options<never>, 'final'>,
+    readonly scope: string, granted: Granted,
     private readonly progress: Progress, private readonly wroteRows = false,
   ) {
     ({ key: this.key, attempt: this.attempt, token: this.token } = granted);
+    this.granted = granted;
     this.createdAt = new Date(granted.created_at);
   }
 
@@ -106,7 +111,7 @@ class Attempt implements Lease {
 
     // The checkpoint stops an attempt that has lost its lease before it makes the call.
     const { fingerprint } = progress;
-    const [{ downstream }] = await Transaction.run(this.options, fingerprint
+    const [{ downstream }] = await Transaction.runAlone(this.options, fingerprint
       ? sql`SELECT idem_checkpoint(${scope}, ${key}, ${token}), idem_downstream_key(
               ${scope}, ${key}, ${name}, decode(${fingerprint}, 'hex'))::text AS downstream`
       : sql`SELECT idem_checkpoint(${scope}, ${key}, ${token}),
@@ -116,28 +121,34 @@ class Attempt implements Lease {
 
     this.checkBetweenTransactions();
     progress.steps = { ...progress.steps, [name]: result };
-    await Transaction.run(this.options, saving(scope, key, token, progress));
+    await Transaction.runAlone(this.options, saving(scope, key, token, progress));
     return asSaved(result) as Result;
   };
 
   readonly begin = async (): Promise<PoolClient> => (await this.transaction()).db;
 
   /** Runs the job, and leaves the key completed, released, or free for the next attempt. */
-  async run(job: Job): Promise<Answer> {
+  async run(job: Job, deadline: Deadline): Promise<Answer> {
     let completed = false;
+    deadline.onExpiry(async () => {
+      this.over = true;
+      await (await this.completing)?.close();
+      await this.giveUp();
+    });
     try {
-      const response = Promise.resolve(job.run(asSaved(this.progress.input), this));
-      const answer = await withTimeout(this.options, response.then(answerOfResponse));
-      if (isFinal(this.options, answer.status)) {
-        const complete = await completion(this.scope, this.key, answer);
-        await (await this.transaction()).commit(complete);
+      const answer = await answerOfResponse(await job.run(asSaved(this.progress.input), this),
+                                            { deadline, responseLimit: DEFAULT_BODY_LIMIT });
+      const { status, headers, body } = await uncompressed(answer);
+      if (this.options.final?.(status, body) ?? inRanges(this.granted.final, status)) {
+        await (await this.transaction()).commit(completeRequest(
+          this.scope, this.key, this.granted.role,
+          { status, headers: JSON.stringify(headers), body }));
         completed = true;
       }
       return answer;
     } catch (error) {
       if (sqlstateOf(error) !== 'ID004') throw error;
-      throw new Refusal(409, 'Another attempt has taken this request over. Retry it unchanged.',
-                        { 'retry-after': '1' });
+      throw new Refusal(409, 'in_progress', 'Another attempt has taken this request over.');
     } finally {
       this.over = true;
       await this.completing?.then((transaction) => transaction.close(), () => undefined);
@@ -160,7 +171,7 @@ class Attempt implements Lease {
   private transaction(): Promise<Transaction> {
     this.checkNotOver();
     return this.completing ??= Transaction.begin(
-      this.options, sql`SELECT idem_checkpoint(${this.scope}, ${this.key}, ${this.token})`,
+      this.options, [sql`SELECT idem_checkpoint(${this.scope}, ${this.key}, ${this.token})`],
     ).then(([transaction]) => transaction);
   }
 
@@ -175,30 +186,35 @@ class Attempt implements Lease {
       : sql`SELECT idem_checkpoint(${scope}, ${key}, ${token}, lease => '0')`;
 
     // If this fails, the lease is another attempt's already, or it lapses by itself.
-    await Transaction.run(this.options, statement).catch(() => undefined);
+    await Transaction.runAlone(this.options, statement).catch(() => undefined);
   }
 }
 
-async function fingerprintOf(db: PoolClient, keyed: Keyed): Promise<string> {
+async function fingerprintOf(transaction: Transaction, keyed: Keyed): Promise<string> {
   const operation = `${keyed.method.toUpperCase()} ${keyed.target}`;
-  const { rows } = await execute(db, sql`
+  const rows = await transaction.ask(sql`
     SELECT encode(idem_fingerprint(${keyed.content}::bytea, ${operation}), 'hex') AS hex`);
   return (rows[0] as { hex: string }).hex;
 }
 
 export function leaseServer<Request, Input>(
   options: LeaseOptions<Request, Input>, job: Job<Input>,
-): (incoming: Incoming<Request>) => Promise<Answer> {
+): Server<Request, unknown> {
   checkHasScope(options);
 
-  async function takeLease(incoming: Incoming<Request>): Promise<Answer | Attempt> {
-    const keyed = await keyedOf(options, incoming);
-    const [transaction, reservation] = await reserve(options, httpReservation(
-      { ...options, required: true }, keyed, job.lease ?? DEFAULT_LEASE));
+  async function takeLease(
+    exchange: Exchange, incoming: Incoming<Request>,
+  ): Promise<Answer | Attempt> {
+    const keyed = await describe(options, incoming);
+    const [transaction, granted] = await exchange.reserve<Granted>(keyed.scope, sql`
+      SELECT outcome, key, status, headers::text, body, body_binary, token::text, attempt,
+             created_at, progress::text, idem_http_final()::text AS final,
+             current_setting('role') AS role
+      FROM idem_http_reserve(${keyed.scope}, ${keyed.method}, ${keyed.target}, ${keyed.header},
+                             ${keyed.content}::bytea, true, ${options.ttl}, ${options.wait},
+                             ${job.lease ?? DEFAULT_LEASE})`);
+    if (granted.status !== null) return exchange.answerInstead(transaction, granted);
     try {
-      const granted = reservation as Granted;
-      const instead = await answerInstead(options, transaction, granted);
-      if (instead) return instead;
       if (granted.outcome === 'unkeyed') {
         throw new Error(`A ${keyed.method} request takes no key, so it cannot hold a lease.`);
       }
@@ -208,23 +224,22 @@ export function leaseServer<Request, Input>(
 
       // A lease that other code began gains no fingerprint, which would change its downstream keys.
       const { db } = transaction;
-      if (granted.outcome === 'new') progress.fingerprint = await fingerprintOf(db, keyed);
-      const { queries } = transaction;
+      if (granted.outcome === 'new') progress.fingerprint = await fingerprintOf(transaction, keyed);
       if (!('input' in progress)) {
-        const input = Promise.resolve(options.input(incoming.request, db));
-        progress.input = asSaved(await withTimeout(options, input));
+        progress.input =
+          asSaved(await transaction.enter(() => options.input(incoming.request, db)));
       }
       progress.steps ??= {};
 
       await transaction.commit(saving(keyed.scope, granted.key, granted.token, progress));
-      return new Attempt(options, keyed.scope, granted, progress, transaction.queries > queries);
+      return new Attempt(options, keyed.scope, granted, progress, transaction.used);
     } finally {
       await transaction.close();
     }
   }
 
-  return (incoming) => answering(options, takeLease(incoming).then(
-    (taken) => taken instanceof Attempt ? taken.run(job) : taken));
+  return serverOf(options, (exchange, incoming) => takeLease(exchange, incoming).then(
+    (taken) => taken instanceof Attempt ? taken.run(job, exchange.deadline) : taken));
 }
 
 /** What became of an abandoned lease: its job's status, or what the job threw. */
@@ -243,7 +258,7 @@ export async function finishAbandoned(options: DatabaseOptions, jobs: Job[]): Pr
   const byName = new Map(jobs.map((job) => [job.name, job]));
   if (byName.size < jobs.length) throw new TypeError('Two jobs have the same name.');
 
-  const abandoned = await Transaction.run(options, sql`
+  const abandoned = await Transaction.runAlone(options, sql`
     SELECT scope, key, progress ->> 'name' AS name FROM idem_abandoned()
     WHERE progress ->> 'name' = ANY (${[...byName.keys()]}) ORDER BY lapsed_at`,
   ) as Pick<Finished, 'scope' | 'key' | 'name'>[];
@@ -251,16 +266,19 @@ export async function finishAbandoned(options: DatabaseOptions, jobs: Job[]): Pr
   const finished: Finished[] = [];
   for (const lease of abandoned) {
     try {
-      const [granted] = await Transaction.run(options, sql`
-        SELECT outcome, key, token::text, attempt, created_at, progress::text
+      const [granted] = await Transaction.runAlone(options, sql`
+        SELECT outcome, key, token::text, attempt, created_at, progress::text,
+               idem_http_final()::text AS final, current_setting('role') AS role
         FROM idem_resume(${lease.scope}, ${lease.key})`) as Granted[];
 
       // Otherwise the client's retry, or another finisher, came first.
       if (granted.outcome !== 'resumed') continue;
 
       const attempt = new Attempt(options, lease.scope, granted, progressOf(granted));
-      const { status } = await attempt.run(byName.get(lease.name) as Job);
-      finished.push({ ...lease, completed: isFinal(options, status), status });
+      const deadline = new Deadline();
+      const { status } =
+        await deadline.limit(options, attempt.run(byName.get(lease.name) as Job, deadline));
+      finished.push({ ...lease, completed: inRanges(granted.final, status), status });
     } catch (error) {
       finished.push({ ...lease, completed: false, error });
     }

@@ -1,0 +1,68 @@
+/** The wrappers for handlers that take a Request and return a Response, such as Next.js's. */
+
+import type { PoolClient } from 'pg';
+
+import { type Job, type LeaseOptions, leaseServer } from '../jobs/lease.js';
+import type { Options, WebhookOptions } from '../options.js';
+import type { Server } from '../request/exchange.js';
+import { requestServer, type WebhookEvent, webhookServer, type Work } from '../request/serve.js';
+import { answerOfResponse, incomingOf, peekAtBody, responseOf } from './web.js';
+
+type Handler<Req, Db, Rest extends unknown[]> =
+  (request: Req, db: Db, ...rest: Rest) => Response | Promise<Response>;
+
+/** What the framework passes after the request, such as a route's parameters, is passed on. */
+type Route<Req, Rest extends unknown[]> = (request: Req, ...rest: Rest) => Promise<Response>;
+
+/** Next.js's redirect() answers by throwing an error, whose digest has the URL and the status. */
+function redirectIn(error: unknown): Response {
+  const digest = (error as { digest?: unknown } | null)?.digest;
+  const match = /^NEXT_REDIRECT;\w+;(.*);(\d{3});$/s.exec(typeof digest === 'string' ? digest : '');
+  if (!match) throw error;
+  return new Response(null, { status: Number(match[2]), headers: { location: match[1] } });
+}
+
+function route<Req extends Request, Db, Extra extends unknown[], Rest extends unknown[]>(
+  serve: Server<Req, Work<Db, Extra>>, handler: Handler<Req, Db, [...Extra, ...Rest]>,
+): Route<Req, Rest> {
+  return async (request, ...rest) => responseOf(await serve(
+    incomingOf(request, request, (limit) => peekAtBody(request, limit)),
+    async (bounds, db, ...extra) => {
+      let response;
+      try {
+        response = await handler(request, db, ...extra, ...rest);
+      } catch (error) {
+        response = redirectIn(error);
+      }
+      return answerOfResponse(response, bounds);
+    }));
+}
+
+/** Runs a handler once for each Idempotency-Key, in one transaction with that key. */
+export function idempotent<
+  Req extends Request = Request, Rest extends unknown[] = [], Db = PoolClient,
+>(
+  options: Options<Req, Db>, handler: Handler<Req, Db, Rest>,
+): Route<Req, Rest> {
+  return route<Req, Db, [], Rest>(requestServer(options), handler);
+}
+
+/** Verifies a webhook, and runs a handler once for each event. */
+export function webhook<
+  Req extends Request = Request, Rest extends unknown[] = [], Db = PoolClient,
+>(
+  options: WebhookOptions<Req, Db>,
+  handler: (request: Req, db: Db, event: WebhookEvent, ...rest: Rest) =>
+    Response | Promise<Response>,
+): Route<Req, Rest> {
+  return route<Req, Db, [WebhookEvent], Rest>(webhookServer(options), handler);
+}
+
+/** Runs a job that calls another service, under a lease on the Idempotency-Key. */
+export function leased<Input, Req extends Request = Request>(
+  options: LeaseOptions<Req, Input>, job: Job<Input>,
+): Route<Req, []> {
+  const serve = leaseServer(options, job);
+  return async (request) => responseOf(await serve(
+    incomingOf(request, request, (limit) => peekAtBody(request, limit)), undefined));
+}

@@ -1,0 +1,118 @@
+/** An Express response, held back from the client until its transaction has ended. */
+
+import type { OutgoingHttpHeaders } from 'node:http';
+import type { Readable } from 'node:stream';
+
+import type { Request, Response } from 'express';
+
+import { ignore } from '../log.js';
+import type { Answer } from '../request/answer.js';
+import type { Incoming } from '../request/describe.js';
+import type { Bounds } from '../request/exchange.js';
+import { currentContext } from '../transaction/ambient.js';
+import { DraftHeaders, Pieces, setHeaders } from './draft.js';
+import { bodyOf } from './stream.js';
+
+type Method = (...parameters: unknown[]) => unknown;
+
+/** Whatever else a handler can do to a response goes through one of these. */
+const WRITERS = ['status', 'set', 'header', 'vary', 'send', 'writeHead', 'write', 'end'] as const;
+
+export function incomingOf<Req extends Request>(req: Req): Incoming<Req> {
+  const { method, originalUrl: target, headers } = req;
+  return { request: req, method, target, headers, body: (limit) => bodyOf(req, limit) };
+}
+
+/** It is made in the handler's context, just before the handler runs. */
+export class HeldResponse {
+  readonly responded: Promise<Answer>;
+  fail!: (error: unknown) => void;
+
+  private readonly context = currentContext();
+  private readonly headers: DraftHeaders;
+  private readonly outer: Partial<Response>;
+  private source?: Readable;
+  private answer?: Answer;
+
+  constructor(private readonly res: Response, { responseLimit }: Bounds) {
+    // eslint-disable-next-line @typescript-eslint/unbound-method -- they go back on the same object
+    const { writeHead, flushHeaders, write, end, statusCode, statusMessage } = res;
+    this.outer = { writeHead, flushHeaders, write, end, statusCode, statusMessage };
+    this.headers = new DraftHeaders(res);
+
+    let respond!: (answer: Answer) => void;
+    this.responded = new Promise((resolve, reject) => {
+      respond = resolve;
+      this.fail = reject;
+    });
+
+    const pieces = new Pieces(responseLimit);
+    const keep = (chunk: unknown, encoding: unknown, callback: unknown): boolean => {
+      try {
+        if (chunk instanceof Uint8Array) pieces.add(chunk);
+        if (typeof chunk === 'string') {
+          pieces.add(typeof encoding === 'string' ? Buffer.from(chunk, encoding as 'utf8') : chunk);
+        }
+      } catch (error) {
+        this.fail(error);
+        return false;
+      }
+      const done = [chunk, encoding, callback].find((each) => typeof each === 'function');
+      if (done) process.nextTick(done);
+      return true;
+    };
+
+    res.on('pipe', (source) => { this.source = source; });
+    res.flushHeaders = ignore;
+    res.write = keep as Response['write'];
+    res.writeHead = (status: number, ...rest: unknown[]) => {
+      const given = (rest.find((each) => typeof each === 'object') ?? {}) as OutgoingHttpHeaders;
+      const flat = (Array.isArray(given) ? given : Object.entries(given)).flat() as string[];
+      for (let i = 0; i < flat.length; i += 2) res.removeHeader(flat[i]);
+      for (let i = 0; i < flat.length; i += 2) res.appendHeader(flat[i], flat[i + 1]);
+      return res.status(status);
+    };
+    res.end = (chunk?: unknown, encoding?: unknown, callback?: unknown) => {
+      keep(chunk, encoding, callback);
+      respond(this.answer ??=
+        { status: res.statusCode, headers: this.headers.own(), body: pieces.whole });
+      return res;
+    };
+  }
+
+  /** Lets the response leave, with this answer or with whatever the error handler makes. */
+  release(answer?: Answer): void {
+    const { res } = this;
+    Object.assign(res, this.outer);
+    this.source?.destroy();
+    if (!res.headersSent) this.headers.discard();
+    if (answer) send(res, answer);
+
+    // An error handler that names no status must not send a success.
+    else res.statusCode = 500;
+    if (answer?.body !== this.answer?.body || !answer || answer.status >= 400) this.shutOut();
+  }
+
+  /**
+   * A handler that was given up may still respond. That must not make a success of an error that
+   * is on its way out, nor throw afterwards from a callback, which would end the process.
+   */
+  private shutOut(): void {
+    const { res, context } = this;
+    const methods = res as unknown as Record<string, Method>;
+    res.on('error', ignore);
+    for (const name of WRITERS) {
+      const method = methods[name];
+      methods[name] = (...parameters) =>
+        res.writableEnded || currentContext() === context ? res : method.apply(res, parameters);
+    }
+  }
+}
+
+export function send(res: Response, answer: Answer): void {
+  // A middleware's timeout may have answered while the request waited for a connection.
+  if (res.headersSent) return;
+  setHeaders(res, answer.headers);
+  res.statusCode = answer.status;
+  res.end(answer.body);
+}

@@ -1,0 +1,82 @@
+/** All that the package asks of a database library. */
+
+import type { Statement } from '../queries.js';
+
+export interface Rows {
+  rows: unknown[];
+  command?: string;
+}
+
+export interface Driver {
+  /** A connection of the pool. */
+  connect(): Promise<Connection>;
+  /** A connection that does not wait for the pool, nor make a request wait for it. */
+  spare?(): Promise<Connection>;
+}
+
+/** A connection that is ours until `release()` or `abandon()`. After that it refuses queries. */
+export interface Connection {
+  /** What the clients that a handler gets inherit from. */
+  readonly client: object;
+  /** What a handler gets as `db`, if the library has its own object for a transaction. */
+  readonly db?: unknown;
+  /** Whether a query is sent before the one in front of it has been answered. */
+  readonly pipelines: boolean;
+  /** Runs our statements in order, in one round trip if it can, and throws the first error. */
+  send(statements: Statement[], prepared?: boolean): Promise<Rows[]>;
+  /** Runs a query of the application's, which is given as node-postgres takes it. */
+  query(config: unknown, values?: unknown): unknown;
+  /** What the server last said. */
+  inTransaction(): boolean;
+  release(): void;
+  /** Rolls back with this statement, and releases. It takes a second at most, and never fails. */
+  abandon(rollback: Statement, cancelFirst: boolean): Promise<void>;
+}
+
+/** Runs a statement in a library's transaction, and gives its rows or `{ rows }`. */
+export type Run = (text: string, values: never[]) => PromiseLike<unknown>;
+
+/** Calls `work` in a transaction, which commits if that succeeds and otherwise rolls back. */
+export type Owner<Db> = (work: (db: Db, run: Run) => Promise<void>) => PromiseLike<unknown>;
+
+export function rowsIn(result: unknown): unknown[] {
+  return Array.isArray(result) ? result as unknown[] : (result as Rows).rows;
+}
+
+/** The database cannot be reached, or has not said whether a commit will last. */
+export class Unavailable extends Error {
+  override readonly name = 'Unavailable';
+
+  constructor(cause: unknown) {
+    super(`The database is unavailable: ${(cause as Error).message}`, { cause });
+  }
+}
+
+export function sqlstateOf(error: unknown): string | undefined {
+  const { code, severity } = (error ?? {}) as { code?: string; severity?: string };
+
+  // An error of the network has a code too, but only the server's has a severity.
+  return severity === undefined ? undefined : code;
+}
+
+/** The error of one of our statements, or Unavailable if it means that the connection is lost. */
+export function classified(error: unknown): unknown {
+  const isLost = /^(08|57P0|25P0[34])/.test(sqlstateOf(error) ?? '08');
+  return isLost ? new Unavailable(error) : error;
+}
+
+export function endedError(): Error {
+  return new Error("This request's transaction has ended, so its connection cannot be used.");
+}
+
+/** Whether the work succeeds within a second. */
+export function succeedsSoon(work: PromiseLike<unknown>): Promise<boolean> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, 1000, false);
+    const settle = (succeeded: boolean) => (): void => {
+      clearTimeout(timer);
+      resolve(succeeded);
+    };
+    work.then(settle(true), settle(false));
+  });
+}

@@ -1,0 +1,95 @@
+/** A library that begins and ends transactions by itself, and lends them to a function. */
+
+import { EventEmitter } from 'node:events';
+
+import { ignore } from '../log.js';
+import { BEGIN, COMMIT, NOTHING, type Statement } from '../queries.js';
+import {
+  classified, type Connection, type Driver, endedError, type Owner, type Rows, rowsIn, type Run,
+  succeedsSoon, Unavailable,
+} from './driver.js';
+
+class OwnedConnection implements Connection {
+  readonly client = new EventEmitter();
+  readonly pipelines = false;
+  readonly db: unknown;
+
+  private held = true;
+  private begun = false;
+
+  /** `end` lets the library commit or, if it is given an error, roll back. */
+  constructor(
+    db: unknown, private readonly run: Run,
+    private readonly end: (error?: Error) => PromiseLike<unknown>,
+  ) {
+    // A library may run a late query on the connection, which by then is someone else's.
+    const checked = <Result>(use: () => Result): Result => {
+      if (!this.held) throw endedError();
+      return use();
+    };
+    this.db = db && new Proxy(db as () => unknown, {
+      get: (target, name) => checked((): unknown => Reflect.get(target, name)),
+      apply: (target, self, given) => checked((): unknown => Reflect.apply(target, self, given)),
+    });
+  }
+
+  async send(statements: Statement[]): Promise<Rows[]> {
+    const results = [];
+    try {
+      for (const statement of statements) results.push({ rows: await this.rowsOf(statement) });
+      if (!this.begun) await this.end();
+    } catch (error) {
+      throw classified(error);
+    }
+    return results;
+  }
+
+  query(config: unknown, values: unknown = []): PromiseLike<unknown> {
+    if (!this.held) throw endedError();
+    const query = (typeof config === 'string' ? { text: config } : config) as Statement;
+    return this.run(query.text, (query.values ?? values) as never[]);
+  }
+
+  inTransaction(): boolean {
+    return this.begun;
+  }
+
+  release(): void {
+    void this.abandon();
+  }
+
+  async abandon(): Promise<void> {
+    this.held = false;
+    await succeedsSoon(this.end(new Error('The request was rolled back.')));
+  }
+
+  private async rowsOf(statement: Statement): Promise<unknown[]> {
+    if (statement === COMMIT) {
+      // The library might not notice that COMMIT has rolled back.
+      await this.query(NOTHING);
+      await this.end();
+    } else if (statement.text.startsWith(BEGIN.text)) {
+      this.begun = true;
+      const modes = statement.text.slice(BEGIN.text.length);
+      if (modes) await this.query(`SET TRANSACTION${modes}`);
+    } else {
+      return rowsIn(await this.query(statement));
+    }
+    return [];
+  }
+}
+
+export function ownedBy(owner: Owner<unknown>): Driver {
+  const connect = (): Promise<Connection> => new Promise((lend, fail) => {
+    const work = (db: unknown, run: Run): Promise<void> => new Promise((commit, rollBack) => {
+      lend(new OwnedConnection(db, run, (error) => {
+        if (error) rollBack(error);
+        else commit();
+        return ended;
+      }));
+    });
+    const ended = Promise.resolve(work).then(owner);
+    ended.then(ignore, (error: unknown) => { fail(new Unavailable(error)); });
+  });
+  return { connect };
+}

@@ -1,0 +1,208 @@
+/**
+ * The package's SQL, as clients/PROTOCOL.md gives it. Every value is a bound parameter. JSON and
+ * bigint are selected as text, so that an application's type parsers make no difference.
+ */
+
+import { createHash } from 'node:crypto';
+
+import type { Duration, Isolation } from './options.js';
+
+export interface Statement {
+  text: string;
+  values?: unknown[];
+  /** What it is called on a connection that prepares it. */
+  name?: string;
+  /** The text around the values, for a library that takes a template literal. */
+  parts?: TemplateStringsArray;
+}
+
+const templates = new WeakMap<TemplateStringsArray, { text: string; name: string }>();
+
+function sql(parts: TemplateStringsArray, ...values: unknown[]): Required<Statement> {
+  let template = templates.get(parts);
+  if (!template) {
+    const text = parts.reduce((before, part, gap) => `${before}$${String(gap)}${part}`);
+    template = { text, name: `idem_${createHash('sha256').update(text).digest('hex').slice(-16)}` };
+    templates.set(parts, template);
+  }
+  return { text: template.text, name: template.name, parts, values: values.map((v) => v ?? null) };
+}
+
+function interval(duration: Duration | undefined): string | undefined {
+  return typeof duration === 'number' ? `${duration.toFixed(3)} ms` : duration;
+}
+
+// Transactions
+
+export const BEGIN: Statement = { text: 'BEGIN' };
+export const COMMIT: Statement = { text: 'COMMIT' };
+export const ROLLBACK: Statement = { text: 'ROLLBACK' };
+export const READ_ONLY: Statement = { text: 'SET TRANSACTION READ ONLY' };
+export const SHOW_ISOLATION: Statement = { text: 'SHOW transaction_isolation' };
+export const BRIEF_LOCK_WAITS: Statement = { text: "SET LOCAL lock_timeout = '3s'" };
+
+/** It fails if an error has aborted the transaction. */
+export const NOTHING: Statement = { text: 'SELECT' };
+
+export const BEGIN_AT: Record<Isolation, Statement> = {
+  'read committed': { text: 'BEGIN ISOLATION LEVEL READ COMMITTED' },
+  'repeatable read': { text: 'BEGIN ISOLATION LEVEL REPEATABLE READ' },
+  'serializable': { text: 'BEGIN ISOLATION LEVEL SERIALIZABLE' },
+};
+
+type Savepoint = Record<'make' | 'release' | 'undo' | 'renew', Statement>;
+
+function savepoint(name: string): Savepoint {
+  return {
+    make: { text: `SAVEPOINT ${name}` },
+    release: { text: `RELEASE ${name}` },
+    undo: { text: `ROLLBACK TO ${name}; RELEASE ${name}` },
+    renew: { text: `RELEASE ${name}; SAVEPOINT ${name}` },
+  };
+}
+
+/** These stand in for a test's request, a handler's own transaction, and a lone statement. */
+export const TEST = savepoint('idem_test');
+export const INNER = savepoint('idem_inner');
+export const LONE = savepoint('idem_lone');
+
+export const SETTLE: Statement = { text: 'SELECT idem_store.call_settle()' };
+
+/** A row if an open savepoint has written. It then has an id, as the transaction itself has. */
+export const SAVEPOINT_HAS_WRITTEN: Statement = {
+  text: `SELECT 1 FROM pg_catalog.pg_locks
+         WHERE pid = pg_catalog.pg_backend_pid() AND locktype = 'transactionid' OFFSET 1`,
+};
+
+// Requests
+
+/** The columns of `idem_result` that say what happened, and what to send. */
+export interface Result {
+  outcome: string;
+  status: number | null;
+  headers: string | null;
+  body: string | null;
+  body_binary: Uint8Array | null;
+}
+
+export interface Reservation extends Result {
+  key: string | null;
+  /** The ranges of statuses that are final by default, as JSON. */
+  final: string;
+  role: string;
+  /** Whether a commit may have to wait for a synchronous standby. */
+  standby?: boolean;
+}
+
+/** A request as the database is told of it. */
+export interface Keyed {
+  scope: string;
+  method: string;
+  target: string;
+  header: string | null;
+  content: Buffer;
+}
+
+export function reserveRequest(
+  { scope, method, target, header, content }: Keyed,
+  { required = true, ttl, wait }: { required?: boolean; ttl?: Duration; wait?: Duration },
+): Statement {
+  return sql`
+    SELECT outcome, key, status, headers::text, body, body_binary, idem_http_final()::text AS final,
+           current_setting('role') AS role, pg_backend_pid() AS pid,
+           current_setting('synchronous_standby_names') <> '' AS standby
+    FROM idem_http_reserve(${scope}, ${method}, ${target}, ${header}, ${content}::bytea,
+                           ${required}, ${interval(ttl)}::text::interval,
+                           ${interval(wait)}::text::interval)`;
+}
+
+/** A webhook's request as the database is told of it. `headers` is JSON. */
+export interface Delivery {
+  scope: string;
+  headers: string;
+  body: Buffer;
+  secrets: string[];
+  query: string;
+}
+
+export function receiveWebhook(
+  { scope, headers, body, secrets, query }: Delivery,
+  { provider, tolerance, ttl }: { provider: string; tolerance?: Duration; ttl?: Duration },
+): Statement {
+  return sql`
+    SELECT outcome, key, status, headers::text, body, body_binary, idem_http_final()::text AS final,
+           current_setting('role') AS role, pg_backend_pid() AS pid
+    FROM idem_webhook_receive(${scope}, ${provider}, ${headers}::text::jsonb, ${body}::bytea,
+                              ${secrets}, ${query}, ${interval(tolerance)}::text::interval,
+                              ${interval(ttl)}::text::interval)`;
+}
+
+/** A response as it is stored. `headers` is JSON. */
+export interface Stored {
+  status: number;
+  headers: string;
+  body: Buffer;
+}
+
+export function completeRequest(
+  scope: string, key: string, role: string, stored: Stored,
+): Statement {
+  return sql`
+    SELECT idem_store.http_complete(${scope}, ${key}, ${stored.status}, ${stored.body}::bytea,
+                                    ${stored.headers}::text::jsonb) IS NULL
+    FROM pg_catalog.set_config('role', ${role}, true)`;
+}
+
+export const PURGE_IF_DUE: Statement = { text: 'SELECT idem_purge_if_due() AS seconds' };
+
+// Once
+
+export function reserveOnce(
+  scope: string, key: string, request: Buffer,
+  { operation = '', ttl, wait }: { operation?: string; ttl?: Duration; wait?: Duration },
+): Required<Statement> {
+  return sql`
+    SELECT outcome, status, headers::text, body, body_binary, retry_after
+    FROM idem_reserve(${scope}, ${key}, ${request}::bytea, ${operation},
+                      ${interval(ttl)}::text::interval, ${interval(wait)}::text::interval)`;
+}
+
+export function completeOnce(scope: string, key: string, json: Buffer): Required<Statement> {
+  return sql`
+    SELECT idem_store.http_complete(${scope}, ${key}, 200, ${json}::bytea,
+                                    '{"content-type": "application/json"}') IS NULL AS done`;
+}
+
+// Installing
+
+export const LOCK_INSTALL: Statement = {
+  text: `SELECT pg_catalog.pg_advisory_xact_lock(
+                    pg_catalog.hashtextextended('pg-idempotency install', 0))`,
+};
+
+export interface Editions {
+  extension: string | null;
+  offered: string | null;
+  portable: boolean;
+}
+
+export const EDITIONS: Statement = {
+  text: `
+    SELECT (SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'idempotency')
+               AS extension,
+           (SELECT default_version FROM pg_catalog.pg_available_extensions
+            WHERE name = 'idempotency') AS offered,
+           pg_catalog.to_regprocedure('idem_store.portable_version()') IS NOT NULL AS portable`,
+};
+
+export const PORTABLE_VERSION: Statement = {
+  text: `SELECT idem_store.portable_version() AS version,
+                pg_catalog.pg_has_role(nspowner, 'USAGE') AS owned
+         FROM pg_catalog.pg_namespace WHERE nspname = 'idem_store'`,
+};
+
+export const CREATE_EXTENSION: Statement = { text: 'CREATE EXTENSION idempotency' };
+
+// Jobs
+
+export { sql };

@@ -1,0 +1,112 @@
+/** What the database is told of a request. */
+
+import { bytesOf } from '../json.js';
+import {
+  bodyLimitOf, checkedScope, headerOf, type Options, type WebhookOptions,
+} from '../options.js';
+import type { Delivery, Keyed } from '../queries.js';
+import { decoded, isDecodable } from './coding.js';
+import { type Form, formIn, formOf } from './form.js';
+import { Refusal, tooLarge } from './refusal.js';
+
+/** The bytes that arrived or, if a parser came first, what it has left of them. */
+export type Body = Buffer | { decoded: Buffer } | { form: FormData };
+
+/** A request of any framework. */
+export interface Incoming<Request> {
+  /** What the framework gives a handler, and so what the options' functions get. */
+  request: Request;
+  method: string;
+  /** The path and the query, as they were sent. */
+  target: string;
+  /** By their names in lower case. */
+  headers: Record<string, string | string[] | undefined>;
+  /** It may stop reading, with a refusal, once the body is past the limit. */
+  body(limit: number): Body | Promise<Body>;
+}
+
+export interface Description extends Keyed {
+  /** How the request counted in a key that 1.1.0 stored, if that was another way. */
+  former?: Keyed;
+}
+
+const EMPTY = Buffer.alloc(0);
+
+function checkedLength(bytes: Buffer, limit: number): Buffer {
+  if (bytes.length > limit) throw tooLarge(limit);
+  return bytes;
+}
+
+function decodedBody(bytes: Buffer, coding: string | string[], limit: number): Promise<Buffer> {
+  return decoded(bytes, coding, limit).catch((error: unknown) => {
+    if ((error as { code?: string }).code === 'ERR_BUFFER_TOO_LARGE') throw tooLarge(limit);
+    throw new Refusal(400, 'body_invalid', "The request's body is not in its Content-Encoding.");
+  });
+}
+
+/** No real target has a blank in it, so no other body can be taken for a form. */
+function asForm(keyed: Keyed, form: Form): Keyed {
+  return { ...keyed, target: `${keyed.target} form`, content: form.description };
+}
+
+export function checkHasScope(options: { scope: unknown }): void {
+  if (typeof options.scope !== 'function') {
+    throw new TypeError("options.scope must be a function that gives the caller's identity.");
+  }
+}
+
+export async function describe<Request>(
+  options: Pick<Options<Request>, 'scope' | 'header' | 'request' | 'required' | 'bodyLimit'>,
+  incoming: Incoming<Request>,
+): Promise<Description> {
+  const { request, method, target, headers } = incoming;
+  const lines = headers[headerOf(options)];
+  const header = Array.isArray(lines) ? lines.join(', ') : lines ?? null;
+  const scope = header === null && options.required === false
+    ? '-' : checkedScope(await options.scope(request));
+  const keyed: Keyed = { scope, method, target, header, content: EMPTY };
+  if (header === null) return keyed;
+  if (options.request) return { ...keyed, content: bytesOf(await options.request(request)) };
+
+  const limit = bodyLimitOf(options);
+  const body = await incoming.body(limit);
+  if ('form' in body) return asForm(keyed, await formOf(body.form));
+
+  const coding = headers['content-encoding'];
+  keyed.content = checkedLength('decoded' in body ? body.decoded : body, limit);
+  const isEncoded = keyed.content === body && body.length > 0 && isDecodable(coding);
+  const content = isEncoded ? await decodedBody(body, coding as string, limit) : keyed.content;
+
+  const form = formIn(content, String(headers['content-type']));
+  if (!form && !isEncoded) return keyed;
+  return {
+    ...form ? asForm(keyed, form) : { ...keyed, content },
+    former: isEncoded || form?.countedAsBytes ? keyed : undefined,
+  };
+}
+
+export function checkedSecrets(secrets: unknown): string[] {
+  const all: unknown[] = [secrets].flat();
+  if (all.length > 0 && all.every((each) => typeof each === 'string')) return all;
+  throw new TypeError('options.secrets must give a string, or an array of strings.');
+}
+
+export async function describeDelivery<Request>(
+  options: Pick<WebhookOptions<Request>, 'scope' | 'secrets' | 'bodyLimit'>,
+  incoming: Incoming<Request>,
+): Promise<Delivery> {
+  const { request, target, headers } = incoming;
+  const { scope, secrets } = options;
+  const limit = bodyLimitOf(options);
+  const body = await incoming.body(limit);
+  if ('form' in body) {
+    throw new Error("A signature covers the body's bytes, so parse no form before the wrapper.");
+  }
+  return {
+    body: checkedLength('decoded' in body ? body.decoded : body, limit),
+    scope: checkedScope(typeof scope === 'function' ? await scope(request) : scope),
+    secrets: checkedSecrets(typeof secrets === 'function' ? await secrets(request) : secrets),
+    headers: JSON.stringify(headers),
+    query: target.replace(/^[^?]*\??/, ''),
+  };
+}

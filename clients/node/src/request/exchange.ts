@@ -1,0 +1,149 @@
+/** What every wrapper does around its own work: the timeout, refusals, the report and purging. */
+
+import { driverOf } from '../drivers/choose.js';
+import { sqlstateOf, Unavailable } from '../drivers/driver.js';
+import { callHook, ignore, log } from '../log.js';
+import { bodyLimitOf, checkOptions, DEFAULT_BODY_LIMIT, type RouteOptions } from '../options.js';
+import type { Keyed, Reservation, Statement } from '../queries.js';
+import { Deadline } from '../transaction/deadline.js';
+import { Transaction } from '../transaction/transaction.js';
+import { type Answer, answerIn } from './answer.js';
+import type { Description, Incoming } from './describe.js';
+import { purgeIfDue } from './purge.js';
+import { problemIn, refusalFor } from './refusal.js';
+
+/** A route's options, whatever its framework and its library. */
+export type AnyRouteOptions =
+  Omit<RouteOptions<never, unknown>, 'prepare' | 'onOutcome'> &
+  Pick<RouteOptions<never, never>, 'prepare'>;
+
+/** What limits a response that comes in pieces. */
+export interface Bounds {
+  readonly deadline: Deadline;
+  readonly responseLimit: number;
+}
+
+const RESERVATION_TRIES = 5;
+
+/** A reservation is made again after a serialization failure, or a lost prepared statement. */
+const REPEATABLE = ['40001', '26000'];
+
+/** One request on its way to its answer. */
+export class Exchange implements Bounds {
+  readonly deadline = new Deadline();
+  readonly responseLimit: number;
+
+  /** What `onOutcome` will be told. */
+  outcome = 'rolled_back';
+  scope?: string;
+  key?: string;
+
+  constructor(readonly options: AnyRouteOptions) {
+    this.responseLimit = Math.max(bodyLimitOf(options), DEFAULT_BODY_LIMIT);
+  }
+
+  /** Begins a transaction with the statement that reserves its key. The caller must close it. */
+  async reserve<Row extends Reservation>(
+    scope: string, statement: Statement,
+  ): Promise<[Transaction, Row]> {
+    this.scope = scope;
+    for (let tries = 1; ; tries++) {
+      try {
+        const [transaction, rows] =
+          await Transaction.begin(this.options, [statement], this.deadline);
+        const reservation = rows[0] as Row;
+        this.key = reservation.key ?? undefined;
+        return [transaction, reservation];
+      } catch (error) {
+        if (!REPEATABLE.includes(sqlstateOf(error) ?? '')) throw error;
+        if (tries === RESERVATION_TRIES) throw new Unavailable(error);
+      }
+    }
+  }
+
+  /** Reserves a request's key, which 1.1.0 may have stored under another description. */
+  async reserveKey<Row extends Reservation>(
+    description: Description, statementFor: (keyed: Keyed) => Statement,
+  ): Promise<[Transaction | undefined, Row]> {
+    const { scope, former } = description;
+    const first = await this.reserve<Row>(scope, statementFor(description));
+    if (!former || first[1].outcome !== 'mismatch') return first;
+
+    await first[0].close();
+    const second = await this.reserve<Row>(scope, statementFor(former));
+    if (second[1].outcome !== 'new') return second;
+
+    await second[0].close();
+    return [undefined, first[1]];
+  }
+
+  /** Sends what the database has answered in place of the work, and ends the transaction. */
+  async answerInstead(
+    transaction: Transaction | undefined, reservation: Reservation,
+  ): Promise<Answer> {
+    const answer = answerIn(reservation) as Answer;
+    const isReplay = reservation.outcome === 'replay' || reservation.outcome === 'duplicate';
+    const ended = transaction?.commit().finally(() => transaction.close());
+
+    // A replay has written nothing, so its commit matters only if it waits for a standby.
+    if (isReplay && reservation.standby === false && !this.options.testMode) ended?.catch(ignore);
+    else await ended;
+
+    if (!isReplay) return this.refuse(answer);
+    this.outcome = 'replayed';
+    return answer;
+  }
+
+  /** Gives a problem of ours the application's shape, if it has one. */
+  refuse(answer: Answer): Answer {
+    const { refusal } = this.options;
+    const problem = problemIn(answer);
+    this.outcome = problem?.code ?? this.outcome;
+    if (!problem || !refusal) return answer;
+    return {
+      status: answer.status,
+      headers: { ...answer.headers, 'content-type': 'application/json' },
+      body: Buffer.from(JSON.stringify(refusal(problem))),
+    };
+  }
+}
+
+/** One of the wrappers, with its options. It decides what an adapter sends. */
+export type Server<Request, Work> = (incoming: Incoming<Request>, work: Work) => Promise<Answer>;
+
+export function serverOf<Request, Work>(
+  options: AnyRouteOptions & Pick<RouteOptions<Request>, 'onOutcome'>,
+  serve: (exchange: Exchange, incoming: Incoming<Request>, work: Work) => Promise<Answer>,
+): Server<Request, Work> {
+  checkOptions(options);
+
+  // From here on the pool leads to a request's transaction.
+  driverOf(options);
+
+  return async (incoming, work) => {
+    const started = performance.now();
+    const exchange = new Exchange(options);
+    let answer: Answer | undefined;
+    let error: unknown;
+    try {
+      answer = await exchange.deadline.limit(options, serve(exchange, incoming, work));
+    } catch (thrown) {
+      error = thrown;
+      exchange.outcome = 'error';
+      const refusal = refusalFor(error);
+      if (!refusal) throw error;
+      if (error instanceof Unavailable) log(error.message);
+      answer = exchange.refuse(refusal.answer);
+    } finally {
+      const { onOutcome } = options;
+      if (onOutcome) {
+        const { outcome, scope, key } = exchange;
+        const milliseconds = performance.now() - started;
+        const report = { outcome, status: answer?.status, scope, key, milliseconds, error };
+        void callHook('onOutcome', () => onOutcome(report, incoming.request));
+      }
+    }
+    if (error === undefined) purgeIfDue(options);
+    return answer;
+  };
+}

@@ -1,0 +1,96 @@
+/** Where the pool leads, for the code that is running now. */
+
+import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
+
+import type { Driver } from '../drivers/driver.js';
+import { callHook } from '../log.js';
+import type { Lender } from './client.js';
+import { BETWEEN_STEPS, OUTSIDE, Separate } from './separate.js';
+
+/** A transaction, as the pool and `afterCommit` see it. */
+export interface Joinable extends Lender {
+  readonly committed: boolean;
+  readonly testMode: boolean;
+  afterCommit(hook: () => unknown): void;
+}
+
+export type Target = Joinable | 'bare' | 'read only';
+
+const storage = new AsyncLocalStorage<Context | undefined>();
+
+/** Says where one pool leads, for some code and all that it starts. */
+export class Context {
+  /** Code may be inside the wrappers of several pools. */
+  readonly parent = storage.getStore();
+
+  /** A change of `target` holds at once for all that code. `outside()` has no driver. */
+  constructor(readonly driver: Driver | undefined, public target: Target) {}
+
+  run<Result>(work: () => Result): Result {
+    return storage.run(this, work);
+  }
+}
+
+export function currentContext(): Context | undefined {
+  return storage.getStore();
+}
+
+/** Runs what is no request's code. A connection that it opens then keeps no request's context. */
+export function detached<Result>(work: () => Result): Result {
+  return storage.run(undefined, work);
+}
+
+/** A function that runs in this context, whoever calls it. Any other value is left as it is. */
+export function inCallersContext<Value>(value: Value): Value {
+  if (typeof value !== 'function') return value;
+  const resource = new AsyncResource('pg-idempotency');
+  const callback = value as (...given: unknown[]) => unknown;
+  return ((...given: unknown[]) => resource.runInAsyncScope(callback, null, ...given)) as Value;
+}
+
+function spareOf(driver: Driver): Lender {
+  const refuse = (): Promise<never> =>
+    Promise.reject(new Error('outside() needs a second connection, and this pool has none.'));
+  return new Separate(driver.spare?.bind(driver) ?? refuse, OUTSIDE);
+}
+
+/** What a driver's pool leads to now, or nothing if it is to be the bare pool. */
+export function lenderFor(driver: Driver): Lender | undefined {
+  let isOutside = false;
+  for (let context = storage.getStore(); context; context = context.parent) {
+    isOutside ||= context.driver === undefined;
+    if (context.driver !== driver) continue;
+
+    const { target } = context;
+    if (target === 'bare') return undefined;
+    if (target === 'read only') {
+      return isOutside ? undefined : new Separate(() => driver.connect(), BETWEEN_STEPS);
+    }
+    if (target.committed) return undefined;
+
+    // In a test, another connection would not see its rows, and would commit for good.
+    return isOutside && !target.testMode ? spareOf(driver) : target;
+  }
+  return undefined;
+}
+
+/** Runs code whose queries on the pool commit by themselves, whatever becomes of the request. */
+export function outside<Result>(work: () => Result): Result {
+  return new Context(undefined, 'bare').run(work);
+}
+
+/**
+ * Calls a function after the request has committed, and not at all if it rolls back. The response
+ * does not wait for it. Where there is no request's transaction, it is called at once.
+ */
+export function afterCommit(hook: () => unknown): void {
+  let context = storage.getStore();
+  while (context && !context.driver) context = context.parent;
+
+  const target = context?.target ?? 'bare';
+  if (target === 'read only') {
+    throw new Error('Between the steps of a job nothing commits, so afterCommit() has no use.');
+  }
+  if (target === 'bare' || target.committed) void callHook('afterCommit', hook);
+  else target.afterCommit(inCallersContext(hook));
+}
