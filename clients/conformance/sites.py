@@ -70,8 +70,10 @@ class Site:
 
     def stored(self) -> Any:
         """The row of the test's key, or None."""
-        return row(self.db, f"SELECT * FROM idem_store.keys WHERE {OWN_KEY} ORDER BY kind DESC",
-                   self.key)
+        return row(self.db, f"""
+            SELECT scope, operation, fingerprint, status, headers, body_binary, token, attempt,
+                   progress, nullif(lapses_at, 'infinity') AS lapses_at
+            FROM idem_store.keys WHERE {OWN_KEY} ORDER BY kind DESC""", self.key)
 
     def job(self) -> Any:
         """What an operator sees of the test's job while it is unfinished, or None."""

@@ -85,12 +85,12 @@ def test_a_duplicate_that_waits_at_repeatable_read_gets_the_replay(app, site):
     answer = first.answer()
     assert answer.status == 201 and duplicate.answer().repeats(answer)
     assert site.notes() == ["rent"]
-    assert app.wire.count("idem_http_reserve") == 3
 
 
 def test_a_reservation_that_keeps_failing_to_serialize_is_503(app, site):
     with site.replacing("idem_http_reserve", "RAISE serialization_failure"):
         assert app.send().problem() == UNAVAILABLE
+    assert app.wire.count("idem_http_reserve") >= 5
     assert_retry_pays_once(app)
 
 
