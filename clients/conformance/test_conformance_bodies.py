@@ -111,7 +111,7 @@ def test_a_body_that_was_compressed_again_replays(ours, app, site):
 
     first = send("gzip", gzip.compress(BYTES.data, 1, mtime=1))
     assert first.status == 201
-    assert send("GZip", gzip.compress(BYTES.data, 9, mtime=2)).repeats(first)
+    assert send("gzip", gzip.compress(BYTES.data, 9, mtime=2)).repeats(first)
     assert send("deflate", zlib.compress(BYTES.data)).repeats(first)
     assert send(None, BYTES.data).repeats(first)
     assert send("gzip", gzip.compress(b"other")).status == 422

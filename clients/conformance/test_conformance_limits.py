@@ -39,7 +39,7 @@ def test_a_body_in_chunks_past_the_default_limit(app):
 @pytest.mark.first_core
 def test_a_body_that_is_past_the_limit_once_it_is_decoded(app):
     bomb = Body("application/octet-stream", gzip.compress(bytes(11 * MB)))
-    assert app.send(bomb, "/raw", content_encoding="gzip").problem() == TOO_LARGE
+    assert app.send(bomb, "/raw", content_encoding="GZip").problem() == TOO_LARGE
     assert app.wire.count("idem_http_reserve") == 0
 
 
