@@ -129,6 +129,7 @@ def test_more_clients_than_server_connections_pay_once_for_each_key(pooled):
     assert sorted(key for key, in pooled().execute("SELECT key FROM payments")) == sorted(keys)
 
 
+@pytest.mark.release
 def test_pg_cron_purges(installation, start_cluster):
     """It waits for the job's own schedule, and so for up to a minute."""
     server = start_cluster(cron_settings(installation))

@@ -13,6 +13,8 @@ from support.purging import PRELOADED, add_expired, complaints, expired
 from support.sql import value
 from torture.client import SCHEMA
 
+pytestmark = pytest.mark.release
+
 GRANTS = "FROM idem_store.grants"
 
 
@@ -23,7 +25,6 @@ def open_shop(server):
     return shop
 
 
-@pytest.mark.release
 @pytest.mark.skipif("IDEM_MATRIX" in os.environ, reason="pg_upgrade is tried once")
 @pytest.mark.skipif(not shutil.which("micromamba"),
                     reason="PostgreSQL 14 and 18 are installed by micromamba, which is missing")

@@ -12,7 +12,7 @@ from support.sql import Connection
 def cron_settings(installation: Installation) -> Settings:
     """For a server with pg_cron.  It skips the test if there is none."""
     if "IDEM_MATRIX" in os.environ or not (installation.pkglibdir / "pg_cron.so").exists():
-        pytest.skip("pg_cron is tried by make test only, on Debian's server")
+        pytest.skip("pg_cron is tried on one version, on Debian's server")
     return {"shared_preload_libraries": "pg_cron", "cron.database_name": "postgres",
             "cron.use_background_workers": "on"}
 
