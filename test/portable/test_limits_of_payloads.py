@@ -37,6 +37,17 @@ def test_depth_does_not_multiply_memory(db):
     assert kilobytes(db.info.backend_pid, "VmHWM") < 150_000
 
 
+@pytest.mark.parametrize("opening, closing", [(b"[", b"]"), (b'{"b": 1, "a": ', b"}")])
+def test_depth_does_not_multiply_the_work(db, opening, closing):
+    """The server's parser would read the zeros again for each level that it took apart."""
+    request = opening * 255 + b"[" + b"0," * 20_000 + b"0]" + closing * 255
+    with db.transaction():
+        db.execute("SET LOCAL track_functions = 'pl'")
+        assert value(db, "SELECT idem_fingerprint(%s)", request) == formats.fingerprint(request, "")
+        assert value(db, "SELECT pg_stat_get_xact_function_calls("
+                         "'idem_store.canonical_by_levels'::regproc)") < 10
+
+
 def test_an_exponent_is_longer_than_any_numeric(db):
     def same(first, second):
         return value(db, "SELECT idem_fingerprint(%s) = idem_fingerprint(%s)", first, second)

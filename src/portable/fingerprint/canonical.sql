@@ -3,10 +3,6 @@
 -- This is a stored format: see docs/fingerprint.md before changing anything.  The form has
 -- zero bytes, which text cannot hold, so it is built as text in bytea's escape format.
 
-CREATE OR REPLACE FUNCTION idem_store.canonical_string(characters text) RETURNS text
-    LANGUAGE sql IMMUTABLE
-    RETURN '"' || replace(characters, E'\\', E'\\\\') || E'\\000';
-
 CREATE OR REPLACE FUNCTION idem_store.without_byte_order_mark(document bytea) RETURNS bytea
     LANGUAGE sql IMMUTABLE
     RETURN CASE WHEN substr(document, 1, 3) = E'\\xefbbbf' THEN substr(document, 4) ELSE document END;
@@ -66,73 +62,159 @@ BEGIN
                length(digits) - length(significant) - length(split_part(parts[1], '.', 2)));
 END $$;
 
--- The form of a scalar, or the opening bracket of an array or object.
-CREATE OR REPLACE FUNCTION idem_store.canonical_start(value json) RETURNS text
+CREATE OR REPLACE FUNCTION idem_store.canonical_string(characters text) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN '"' || replace(characters, E'\\', E'\\\\') || E'\\000';
+
+-- The form of a scalar, or NULL for an array or an object.
+CREATE OR REPLACE FUNCTION idem_store.canonical_scalar(value text) RETURNS text
     LANGUAGE sql STABLE
-    RETURN CASE left(value::text, 1)
-        WHEN '"' THEN idem_store.canonical_string(value #>> '{}')
-        WHEN '{' THEN '{' WHEN '[' THEN '['
+    RETURN CASE value::"char"
+        WHEN '"' THEN idem_store.canonical_string(value::json #>> '{}')
+        WHEN '{' THEN NULL WHEN '[' THEN NULL
         WHEN 'n' THEN 'n' WHEN 't' THEN 't' WHEN 'f' THEN 'f'
-        ELSE '#' || idem_store.canonical_number(value::text) || E'\\000' END;
+        ELSE '#' || idem_store.canonical_number(value) || E'\\000' END;
+
+-- The form of a small array or object, or NULL if it repeats a name or has more than so many
+-- levels.  The server's parser does most of the work, but reads a value again for each level.
+CREATE OR REPLACE FUNCTION idem_store.canonical_by_levels(container json, levels integer) RETURNS text
+    LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    form text := '';
+    previous text;
+    name text;
+    value text;
+    item text;
+BEGIN
+    IF levels = 0 THEN
+        RETURN NULL;
+    ELSIF json_typeof(container) = 'object' THEN
+        FOR name, value IN SELECT * FROM json_each(container) ORDER BY key COLLATE "C" LOOP
+            item := idem_store.canonical_scalar(value);
+            IF item IS NULL THEN
+                item := idem_store.canonical_by_levels(value::json, levels - 1);
+            END IF;
+            form := form || idem_store.canonical_string(nullif(name, previous)) || item;
+            previous := name;
+        END LOOP;
+        RETURN '{' || form || '}';
+    END IF;
+    FOR value IN SELECT json_array_elements(container) LOOP
+        item := idem_store.canonical_scalar(value);
+        IF item IS NULL THEN
+            item := idem_store.canonical_by_levels(value::json, levels - 1);
+        END IF;
+        form := form || item;
+    END LOOP;
+    RETURN '[' || form || ']';
+END $$;
+
+-- The tokens of JSON text that has no string in it, with blanks around them.  Some are empty.
+CREATE OR REPLACE FUNCTION idem_store.json_tokens(stretch text) RETURNS text[]
+    LANGUAGE sql IMMUTABLE
+    RETURN string_to_array(replace(replace(replace(replace(stretch, '[', '[,'), '{', '{,'), ']', ',]'), '}', ',}'), ',');
+
+-- The form of any valid JSON, or NULL if it repeats a name or nests too deep.  The time that this
+-- takes does not depend on the depth.
+--
+-- The document is split at its quotes, into strings and the stretches between them, and each token
+-- is written as a piece of the form.  At the end of an object its pieces are joined into one, with
+-- the members in order.  A custom plan would copy the arrays for each object.
+CREATE OR REPLACE FUNCTION idem_store.canonical_by_tokens(document text) RETURNS text
+    LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    has_escapes boolean := strpos(document, E'\\') > 0;
+    is_string boolean := true;
+    part text;
+    token text;
+    pieces text[];
+    top integer := 0;           -- the last piece
+    names integer[];            -- for each member of the open objects, the piece that is its name
+    members integer := 0;
+    outer_members integer[];    -- for each open bracket, the number of members before it
+    depth integer := 0;
+    first integer;
+    sorted text[];
+BEGIN
+    IF has_escapes THEN
+        document := replace(replace(document, E'\\\\', E'\\u005c'), E'\\"', E'\\u0022');
+    END IF;
+
+    FOREACH part IN ARRAY string_to_array(document, '"') LOOP
+        is_string := NOT is_string;
+        IF is_string THEN
+            IF has_escapes THEN
+                part := replace(('"' || part || '"')::json #>> '{}', E'\\', E'\\\\');
+            END IF;
+            top := top + 1;
+            pieces[top] := '"' || part || E'\\000';
+            CONTINUE;
+        ELSIF strpos(part, ':') > 0 THEN
+            members := members + 1;
+            names[members] := top;
+        END IF;
+
+        part := btrim(part, E' :,\n\t\r');
+        CONTINUE WHEN part = '';
+        FOREACH token IN ARRAY idem_store.json_tokens(part) LOOP
+            token := btrim(token, E' \n\t\r');
+            IF token = ANY ('{"{", [}'::text[]) THEN
+                depth := depth + 1;
+                IF depth > 256 THEN
+                    RETURN NULL;
+                END IF;
+                outer_members[depth] := members;
+            ELSIF token = ANY ('{"}", ]}'::text[]) THEN
+                first := outer_members[depth] + 1;
+                IF members > first THEN
+                    -- A repeated name is left out, and so found by the count.
+                    names[members + 1] := top + 1;
+                    sorted := ARRAY(
+                        SELECT pieces[generate_series(names[member], names[member + 1] - 1)]
+                        FROM (SELECT DISTINCT ON (1) left(pieces[names[member]], -4) COLLATE "C", member
+                              FROM generate_series(first, members) AS member ORDER BY 1) AS in_order);
+                    IF cardinality(sorted) <= top - names[first] THEN
+                        RETURN NULL;
+                    END IF;
+                    FOR joined IN names[first] .. top LOOP
+                        pieces[joined] := NULL;
+                    END LOOP;
+                    top := names[first];
+                    pieces[top] := array_to_string(sorted, '');
+                END IF;
+                members := first - 1;
+                depth := depth - 1;
+            ELSIF token = ANY ('{"", true, false, "null"}'::text[]) THEN
+                token := left(token, 1);
+            ELSE
+                token := '#' || idem_store.canonical_number(token) || E'\\000';
+            END IF;
+            top := top + 1;
+            pieces[top] := token;
+        END LOOP;
+    END LOOP;
+    RETURN array_to_string(pieces, '');
+END $$;
 
 -- The canonical form, or NULL if the bytes are not to be compared as JSON.
---
--- What is still to be written waits on a stack: values, each with its name if it is a member,
--- and closing brackets.  An array or object is taken apart when its turn comes, and its items
--- are pushed last first.  Recursion would keep a copy of the request for each level.
 CREATE OR REPLACE FUNCTION idem_store.canonical_json(request bytea) RETURNS bytea
     LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
-    names text[];           -- for a closing bracket, the bracket
-    pending json[];         -- for a closing bracket, NULL
-    top integer := 1;
-    depth integer := 0;
-    form text[];
-    start text;
-    name text;
-    value json;
+    document text;
+    form text;
 BEGIN
-    pending[1] := btrim(convert_from(idem_store.without_byte_order_mark(request), 'UTF8'), E' \t\r\n');
-    WHILE top > 0 LOOP
-        value := pending[top];
-        IF value IS NULL THEN
-            form := form || names[top];
-            depth := depth - 1;
-            top := top - 1;
-            CONTINUE;
-        END IF;
+    document := convert_from(idem_store.without_byte_order_mark(request), 'UTF8');
+    IF document ^@ ANY ('{"{", [}') AND octet_length(document) <= 65536 THEN
+        form := idem_store.canonical_by_levels(document::json, 8);
+    END IF;
 
-        start := idem_store.canonical_start(value);
-        form := form || (coalesce(idem_store.canonical_string(names[top]), '') || start);
-        IF start NOT IN ('{', '[') THEN
-            top := top - 1;
-            CONTINUE;
+    -- Most other requests are told from JSON by how they begin, which spares an error.
+    IF form IS NULL THEN
+        IF document ~ $re$^\s*([[{"]|(true|false|null|[-0-9][-+.0-9eE]*)\s*$)$re$ THEN
+            form := idem_store.canonical_by_tokens(document::json::text);
         END IF;
-
-        depth := depth + 1;
-        IF depth > 256 THEN
-            RETURN NULL;
-        END IF;
-        pending[top] := NULL;
-        names[top] := CASE start WHEN '{' THEN '}' ELSE ']' END;
-        IF start = '{' THEN
-            FOR name, value IN SELECT * FROM json_each(value) ORDER BY key COLLATE "C" DESC LOOP
-                IF name = names[top] AND pending[top] IS NOT NULL THEN
-                    RETURN NULL;
-                END IF;
-                top := top + 1;
-                names[top] := name;
-                pending[top] := value;
-            END LOOP;
-        ELSE
-            FOR value IN SELECT item FROM json_array_elements(value) WITH ORDINALITY AS a (item, n) ORDER BY n DESC LOOP
-                top := top + 1;
-                names[top] := NULL;
-                pending[top] := value;
-            END LOOP;
-        END IF;
-    END LOOP;
-    RETURN decode(array_to_string(form, ''), 'escape');
+    END IF;
+    RETURN decode(form, 'escape');
 
 -- The bytes are not UTF-8 or not JSON, a string cannot be text, or the parser ran out of stack.
 EXCEPTION WHEN data_exception OR statement_too_complex THEN
