@@ -21,7 +21,7 @@ double idem_purge_interval = 60;
 int idem_purge_batch_size = 1000;
 int idem_max_payload_size = 64 * MEGABYTE;
 int idem_max_open_reservations = 1000;
-bool idem_synchronous_replay = false;
+bool idem_synchronous_replay = true;
 
 static bool
 is_valid_lifetime(const char *value, double least)

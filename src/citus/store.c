@@ -36,9 +36,6 @@
 #define AS_FOUND                                                                                   \
 	" AND created_at = $5 AND coalesce(lapses_at, 'infinity') = $6 AND coalesce(token, 0) = $7"    \
 	" AND (num_nonnulls(headers, body, body_binary) > 0) = $8"
-#define INSERT                                                                                     \
-	"INSERT INTO" TABLE "(tenant, " KEY_COLUMNS ", " OTHER_COLUMNS                                 \
-	") VALUES ($1, $2, $3, $4, " OTHER_VALUES ") ON CONFLICT (tenant, " KEY_COLUMNS ") "
 #define LISTED                                                                                     \
 	"SELECT " KEY_COLUMNS ", " SMALL_COLUMNS ", NULL::jsonb, NULL::text, NULL::bytea FROM" TABLE
 
@@ -107,8 +104,8 @@ run_as_found(IdemQuery *query, const IdemStore *store, const IdemRow *row)
 /*
  * Write a whole row, and take the key's lock again so that it lasts until the
  * transaction ends.  SQL cannot see our uncommitted row, so without the lock a
- * duplicate would be told "new".  We keep only so many locks, as the shared
- * lock table is small; past that, the primary key stops the duplicate.
+ * duplicate would be told "new".  We keep no more than our share of the
+ * server's lock table; past that, the primary key stops the duplicate.
  */
 static bool
 write_sharded_row(IdemQuery *query, const IdemStore *store, const IdemRow *row)
@@ -126,7 +123,7 @@ write_sharded_row(IdemQuery *query, const IdemStore *store, const IdemRow *row)
 	if (transaction != idem_local_transaction(MyProc))
 		locks_kept = 0;
 	transaction = idem_local_transaction(MyProc);
-	if (locks_kept < idem_max_open_reservations)
+	if (locks_kept < Min(idem_max_open_reservations, max_locks_per_xact))
 		locks_kept += idem_lock_try(&lock);
 	return true;
 }
@@ -153,19 +150,25 @@ sharded_find(IdemStore *store, IdemKey id, IdemFound *found)
 		found->row = idem_row_from_fields(fields);
 }
 
+/* Any other row than the one that the caller found is a rival's, even if it has expired since. */
 static bool
-sharded_insert(IdemStore *store, const IdemRow *row, bool replacing)
+sharded_insert(IdemStore *store, const IdemRow *row, TimestampTz replaced)
 {
-	static IdemQuery adding = {INSERT "DO NOTHING"};
-	static IdemQuery renewing = {INSERT "DO UPDATE SET (" OTHER_COLUMNS ") = (" OTHER_VALUES
-										") WHERE k.expires_at <= $5"};
+	static IdemQuery clearing = {"DELETE FROM" TABLE THE_KEY " AND expires_at <= $5",
+								 .by_key = true};
+	static IdemQuery adding = {"INSERT INTO" TABLE "(tenant, " KEY_COLUMNS ", " OTHER_COLUMNS
+							   ") VALUES ($1, $2, $3, $4, " OTHER_VALUES
+							   ") ON CONFLICT (tenant, " KEY_COLUMNS ") DO NOTHING"};
 
-	/*
-	 * A worker plans every statement afresh, and the first is far cheaper.  If it
-	 * meets a row, that may be one that another node stored and that has expired.
-	 */
-	return (!replacing && write_sharded_row(&adding, store, row)) ||
-		   write_sharded_row(&renewing, store, row);
+	if (replaced != IDEM_NEVER)
+	{
+		IdemField arguments[5];
+
+		key_arguments(store, row->id, arguments);
+		arguments[4] = idem_time_field(replaced);
+		(void) idem_query(&clearing, IDEM_FIELDS(arguments), IDEM_NO_FIELDS);
+	}
+	return write_sharded_row(&adding, store, row);
 }
 
 static bool
@@ -288,6 +291,7 @@ sharded_purge(IdemStore *store, IdemPurgeBatch *batch)
 }
 
 const IdemStoreOps idem_sharded_store = {
+	.rivals_can_reserve = true,
 	.locate = sharded_locate,
 	.find = sharded_find,
 	.insert = sharded_insert,

@@ -15,6 +15,9 @@
 #include "keys/reservations.h"
 #include "keys/steps.h"
 
+/* The least that idempotency.ttl can be. */
+#define SHORTEST_TTL (USECS_PER_SEC / 1000)
+
 /* A change to a lease. */
 typedef struct Change
 {
@@ -149,6 +152,24 @@ resolve_reservation(const char *scope, const char *key, int64 *token)
 	return *token == IDEM_NO_TOKEN ? reservation : NULL;
 }
 
+/*
+ * A rival that completed the key after we reserved it has a row for one ttl.
+ * After that the row may have been purged, and we could not tell that we lost.
+ * The shortest ttl asks for a key that is forgotten at once, and is left alone.
+ */
+static void
+check_within_ttl(const IdemRow *reserved)
+{
+	if (reserved->ttl > SHORTEST_TTL &&
+		GetCurrentTimestamp() - reserved->created_at > reserved->ttl)
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("key %s has been reserved for longer than its ttl",
+					   idem_quote(reserved->id.key)),
+				errdetail("Another node may have completed the key, and forgotten it since."),
+				errhint("Give it a ttl that outlasts the transaction."));
+}
+
 /* Store the response, and return when the key expires. */
 TimestampTz
 idem_key_complete(const char *scope, const char *key, int64 token, IdemResponse response)
@@ -164,11 +185,13 @@ idem_key_complete(const char *scope, const char *key, int64 token, IdemResponse 
 	idem_store_open(&store, RowExclusiveLock);
 	row = reservation->row;
 	idem_row_complete(&row, response, GetCurrentTimestamp());
-	if (!store.ops->insert(&store, &row, reservation->replacing))
+	if (!store.ops->insert(&store, &row, reservation->replaced))
 		ereport(ERROR,
 				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("another transaction has stored key %s", idem_quote(key)),
 				errhint("Retry the transaction, which will replay the other one's response."));
+	if (store.ops->rivals_can_reserve)
+		check_within_ttl(&reservation->row);
 	idem_store_close(&store);
 
 	idem_reservation_close(reservation);

@@ -106,12 +106,12 @@ drop_reservation(IdemReservation *reservation, ResourceOwner lock_owner)
  * key's lock, and from here on it is this file that releases it.
  */
 void
-idem_reservation_open(const IdemRow *row, const LOCKTAG *lock, bool replacing)
+idem_reservation_open(const IdemRow *row, const LOCKTAG *lock, TimestampTz replaced)
 {
 	IdemReservation *reservation = add_reservation(row);
 
 	reservation->lock = *lock;
-	reservation->replacing = replacing;
+	reservation->replaced = replaced;
 }
 
 /* Make a lease the latest reservation, whether or not it is one already. */

@@ -13,8 +13,8 @@ typedef struct IdemReservation
 {
 	/* What completion will store.  Of a lease, only the id and the token are kept here. */
 	IdemRow row;
-	bool replacing; /* the key has an expired row */
-	LOCKTAG lock;   /* held, unless this is a lease */
+	TimestampTz replaced; /* when the key's old row expired, or IDEM_NEVER */
+	LOCKTAG lock;         /* held, unless this is a lease */
 
 	/* Private to reservations.c. */
 	dlist_node link;
@@ -25,7 +25,7 @@ typedef struct IdemReservation
 
 extern void idem_reservations_init(void);
 extern void idem_reservations_settle(void);
-extern void idem_reservation_open(const IdemRow *row, const LOCKTAG *lock, bool replacing);
+extern void idem_reservation_open(const IdemRow *row, const LOCKTAG *lock, TimestampTz replaced);
 extern void idem_reservation_open_lease(IdemKey id, int64 token);
 extern void idem_reservation_close(IdemReservation *reservation);
 extern void idem_reservation_close_lease(IdemKey id);

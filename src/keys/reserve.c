@@ -56,6 +56,12 @@ key_is_alive(const Probe *probe)
 	return probe->found.exists && probe->found.row.expires_at > probe->now;
 }
 
+static TimestampTz
+found_expiry(const Probe *probe)
+{
+	return probe->found.exists ? probe->found.row.expires_at : IDEM_NEVER;
+}
+
 /*
  * Does another transaction hold a key that has no live row?  It does if it has
  * the key's lock, or has written a row that is not yet committed.  One that
@@ -154,13 +160,14 @@ grant_free_key(const IdemRequest *request, Probe *probe)
 
 	if (request->lease == IDEM_UNSET)
 	{
-		idem_reservation_open(&row, &probe->lock, probe->found.exists);
+		idem_reservation_open(&row, &probe->lock, found_expiry(probe));
 		probe->locked = false;
 		return answer_from_row(IDEM_NEW, &row);
 	}
 
 	idem_lease_grant(&row, request->lease, probe->now);
-	if (!clear_expired_row(probe, row.id) || !probe->store.ops->insert(&probe->store, &row, false))
+	if (!clear_expired_row(probe, row.id) ||
+		!probe->store.ops->insert(&probe->store, &row, IDEM_NEVER))
 		return answer_in_progress(request, 0);
 	return answer_with_lease(IDEM_NEW, &row);
 }
@@ -303,7 +310,7 @@ static bool
 insert_if_free(Probe *probe, const IdemRow *row)
 {
 	return !key_is_alive(probe) && !key_is_held(probe) &&
-		   probe->store.ops->insert(&probe->store, row, probe->found.exists);
+		   probe->store.ops->insert(&probe->store, row, found_expiry(probe));
 }
 
 /* Store a key that another system completed, unless it is live, held or already expired. */

@@ -7,14 +7,15 @@
  * waits for nothing.  If the primary is lost at that point, a client has been
  * told of a payment that is gone.
  *
- * With idempotency.synchronous_replay, such a transaction writes to the WAL as
+ * So where a synchronous standby is set, such a transaction writes to the WAL as
  * it commits.  The commit then waits until the standby has that record, and
- * with it every earlier one.
+ * with it every earlier one.  idempotency.synchronous_replay turns this off.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "replication/syncrep.h"
 
 #include "base/settings.h"
 #include "keys/standby.h"
@@ -26,7 +27,7 @@ static bool must_wait;
 void
 idem_standby_must_have(IdemStore *store, const IdemFound *found)
 {
-	if (!idem_synchronous_replay || RecoveryInProgress())
+	if (SyncRepStandbyNames[0] == '\0' || !idem_synchronous_replay || RecoveryInProgress())
 		return;
 	must_wait = true;
 	if (store->ops->enlist)

@@ -38,7 +38,7 @@ idem_step_save(IdemKey job, int number, const char *name, text *result)
 		CHECK_FOR_INTERRUPTS();
 		store.ops->find(&store, row.id, &found);
 	} while (found.exists ? !store.ops->update(&store, &found, &row, true)
-						  : !store.ops->insert(&store, &row, false));
+						  : !store.ops->insert(&store, &row, IDEM_NEVER));
 	idem_store_close(&store);
 }
 

@@ -45,17 +45,20 @@ typedef void (*IdemVisitor)(IdemStore *store, const IdemRow *row, void *context)
 
 typedef struct IdemStoreOps
 {
+	/* The key's lock does not reach every rival, so that only the winner's row stops the loser. */
+	bool rivals_can_reserve;
+
 	/* The table of any but the direct store, or InvalidOid if this database has none. */
 	Oid (*locate)(const IdemStore *store);
 
 	void (*find)(IdemStore *store, IdemKey id, IdemFound *found);
 
 	/*
-	 * Add a row, with the key's lock held.  "replacing" says that there was a
-	 * row which had expired by row->created_at.  Return false if the key turns
-	 * out to be another transaction's after all.
+	 * Add a row, with the key's lock held.  "replaced" is when the row that the
+	 * caller found had expired, or IDEM_NEVER if it found none.  Return false
+	 * if the key turns out to be another transaction's after all.
 	 */
-	bool (*insert)(IdemStore *store, const IdemRow *row, bool replacing);
+	bool (*insert)(IdemStore *store, const IdemRow *row, TimestampTz replaced);
 
 	/* Return false if the row has changed since it was found or, unless we wait, is changing. */
 	bool (*update)(IdemStore *store, IdemFound *found, const IdemRow *row, bool wait);

@@ -144,9 +144,10 @@ direct_delete(IdemStore *store, IdemFound *found, bool wait)
 }
 
 static bool
-direct_insert(IdemStore *store, const IdemRow *row, bool replacing)
+direct_insert(IdemStore *store, const IdemRow *row, TimestampTz replaced)
 {
 	IdemField fields[IDEM_COLUMN_COUNT];
+	bool replacing = replaced != IDEM_NEVER;
 
 	/*
 	 * The expired row must go before the new one can be inserted.  We find it
@@ -159,7 +160,7 @@ direct_insert(IdemStore *store, const IdemRow *row, bool replacing)
 		IdemFound old;
 
 		direct_find(store, row->id, &old);
-		if (old.exists && old.row.expires_at > row->created_at)
+		if (old.exists && old.row.expires_at > replaced)
 			return false;
 		replacing = old.exists && !direct_delete(store, &old, true);
 	}

@@ -117,6 +117,17 @@ def test_everything_works_from_every_node(sharded, node):
     assert value(db, "SELECT idem_reset()") == 1
 
 
+def test_a_ttl_shorter_than_the_transaction_does_not_pay_twice(sharded):
+    slow, fast, _ = sharded
+    with raises("54000"), slow.transaction():
+        assert value(slow, "SELECT outcome FROM idem_reserve('1', 'k', '', '', '1 s')") == "new"
+        assert pay(fast, "1", "k", "1 us") == "new"
+        assert value(fast, "SELECT idem_purge() FROM pg_sleep(1)") == 1
+        slow.execute("INSERT INTO payments (tenant) VALUES (1)")
+        slow.execute("SELECT idem_complete('1', 'k', 201)")
+    assert value(fast, "SELECT count(*) FROM payments") == 1
+
+
 def test_grants_hold_on_every_node(dbs):
     dbs[0].execute("CREATE ROLE early LOGIN; CREATE ROLE late LOGIN")
     create_payments(dbs[0])

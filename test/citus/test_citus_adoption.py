@@ -68,18 +68,24 @@ def test_a_lease_is_settled_and_shown_from_every_node(sharded):
                        key) == ("in_progress", {"step": 1}, None)
 
 
-def test_a_synchronous_replay_writes_where_the_key_is(sharded):
+def test_a_synchronous_replay_writes_where_the_key_is(nodes, sharded):
     """A commit that wrote nothing would not wait for that node's standby."""
     assert pay(sharded[0], "42", "k") == "new"
     locker = "SELECT xmax::text FROM idem_store.sharded_keys WHERE tenant = 42"
-    for db in sharded:
+    for node, db in zip(nodes, sharded):
         before = value(db, locker)
         assert pay(db, "42", "k") == "replay" and value(db, locker) == before
-        db.execute("SET idempotency.synchronous_replay = on")
-        assert pay(db, "42", "k") == "replay" and value(db, locker) != before
-        with db.transaction():
+
+        # There is no standby to answer, so the replay is rolled back.
+        node.reload({"synchronous_standby_names": "missing"})
+        wait_until(lambda: value(db, "SHOW synchronous_standby_names"))
+        with db.transaction(force_rollback=True):
+            assert work(db, "42", "k") == "replay" and value(db, locker) != before
+        with db.transaction(force_rollback=True):
             db.execute("SET TRANSACTION READ ONLY")
             assert look_up(db, "42", "k").outcome == "replay"
+        node.reload({"synchronous_standby_names": ""})
+        wait_until(lambda: not value(db, "SHOW synchronous_standby_names"))
 
 
 def test_pg_monitor_reads_figures_and_no_keys_on_every_node(nodes, database, sharded):

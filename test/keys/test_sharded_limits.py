@@ -1,5 +1,7 @@
 """Where the SQL store promises less than the direct one, work still commits once."""
 
+import pytest
+
 from support.errors import raises
 from support.payments import pay
 from support.sql import row, value, wait_until_waiting
@@ -38,6 +40,29 @@ def test_past_the_locks_that_are_kept_the_primary_key_decides(connect, db):
     with raises("40001"):
         answer.result(30)
     assert value(db, "SELECT count(*) FROM payments") == 2
+
+
+@pytest.mark.parametrize("used_before", [False, True])
+def test_a_rival_whose_key_expired_before_it_committed_still_wins(connect, db, used_before):
+    brief = ("SELECT idem_complete('alice', key, 201)"
+             " FROM idem_reserve('alice', 'k', '', ttl => '1 us')")
+    loser = connect()
+    if used_before:
+        db.execute(brief)
+    with db.transaction():
+        db.execute("SET LOCAL idempotency.max_open_reservations = 1")
+        pay(db, "locked")
+        db.execute(brief)
+        loser.execute("BEGIN")
+        assert value(loser, "SELECT outcome FROM idem_reserve('alice', 'k', '')") == "new"
+    with raises("40001"):
+        loser.execute("SELECT idem_complete('alice', 'k', 201)")
+
+
+def test_a_reservation_that_outlasts_its_ttl_is_not_completed(db):
+    with raises("54000"), db.transaction():
+        db.execute("SELECT idem_reserve('alice', 'k', '', ttl => '10 ms'), pg_sleep(0.02)")
+        db.execute("SELECT idem_complete('alice', 'k', 201)")
 
 
 def test_an_old_token_waits_for_the_takeover_and_is_then_refused(connect, db):

@@ -26,7 +26,7 @@ def primary(start_cluster, set_up):
 
 def test_on_a_standby_absent_may_mean_not_yet(start_cluster, primary):
     server, database = primary
-    standby = start_cluster({"idempotency.synchronous_replay": "on"}, primary=server)
+    standby = start_cluster({"synchronous_standby_names": "next"}, primary=server)
     with server.connect(database) as db, standby.connect(database) as reader:
         assert row(reader, "SELECT * FROM idem_lookup('alice', 'k')").body == "paid 1"
 
@@ -41,6 +41,17 @@ def test_on_a_standby_absent_may_mean_not_yet(start_cluster, primary):
         assert value(reader, LOOK_UP, "later") == "replay"
 
 
+def test_without_a_synchronous_standby_a_replay_commits_nothing(db):
+    pay(db, "k")
+    db.execute("SELECT idem_once('alice', '{m}')")
+
+    # Autovacuum may take a few transaction ids meanwhile.
+    before = value(db, "SELECT txid_current()")
+    for answer in ANSWERS * 25:
+        db.execute(f"SELECT {answer}")
+    assert value(db, "SELECT txid_current()") - before < 25
+
+
 def test_a_synchronous_replay_does_not_commit_without_the_standby(primary, edition):
     server, database = primary
     server.reload({"synchronous_standby_names": "missing"})
@@ -51,9 +62,10 @@ def test_a_synchronous_replay_does_not_commit_without_the_standby(primary, editi
         # The checkpointer is what tells backends that there is a synchronous standby.
         wait_until(lambda: value(db, "SHOW synchronous_standby_names") == "missing")
         db.execute("CHECKPOINT; SET statement_timeout = '20s'")
+        db.execute("SET idempotency.synchronous_replay = off")
         for answer in ANSWERS:
             db.execute(f"SELECT {answer}")
-        db.execute("SET idempotency.synchronous_replay = on")
+        db.execute("RESET idempotency.synchronous_replay")
         db.execute("SELECT idem_lookup('alice', 'unknown'), idem_reserve('alice', 'k', 'other')")
         assert warnings == []
 

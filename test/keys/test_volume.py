@@ -23,6 +23,15 @@ def test_one_transaction_takes_more_keys_than_there_are_locks(db, store):
     assert value(db, "SELECT count(*) FROM idem_inspect('alice')") == count
 
 
+def test_open_transactions_keep_to_their_share_of_the_lock_table(db):
+    """The table is sized for this share, so that any number of them fit."""
+    held = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"
+    with db.transaction():
+        db.execute(LOOP.format(first=1, last=1000, ending="NULL"))
+        assert value(db, held) <= int(value(db, "SHOW max_locks_per_transaction"))
+    assert value(db, held) == 0
+
+
 def test_memory_and_locks_end_where_they_began(db, store):
     count = 10_000 if store != "direct" or "IDEM_MATRIX" in os.environ else 100_000
     ending = "IF i % 100 = 0 THEN COMMIT; END IF"

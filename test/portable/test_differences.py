@@ -6,10 +6,11 @@ differences beside it, or as a branch on the edition in a shared suite.
 
 import pytest
 
-from harness import PortableCluster, portable_script
+from harness import PortableCluster, portable_script, wait_until
 from support.editions import cluster, portable_only
 from support.errors import raises
 from support.payments import PAYMENTS, pay
+from support.purging import add_expired
 from support.sql import row, value, wait_until_waiting
 from support.threads import in_background
 
@@ -54,6 +55,19 @@ def test_only_drain_purges_and_it_commits_each_batch(connect, db):
     assert value(db, "SELECT count(DISTINCT id) FROM batches") == 3
 
 
+def test_drain_reads_each_key_once_beside_a_dump(cluster, database, connect, db):
+    add_expired(cluster, database, 2000)
+    with connect().transaction() as dump:
+        dump.connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT")
+        with cluster.connect(database) as purger:
+            purger.execute("SET idempotency.purge_batch_size = 20")
+            purger.execute("CALL idem_store.drain()")
+    read = "SELECT pg_stat_get_tuples_returned('idem_store.keys_expires_at_idx'::regclass)"
+    wait_until(lambda: value(db, "SELECT pg_stat_get_tuples_deleted('idem_store.keys'::regclass)")
+               == 2000 <= value(db, read))
+    assert value(db, read) < 3000
+
+
 def test_the_owners_default_reaches_open_connections_and_yields_to_set(connect, db):
     owner = connect(user=PortableCluster.OWNER)
     assert value(db, LIFE, "a").days == 1
@@ -73,7 +87,7 @@ def test_a_setting_is_checked_at_its_use_and_a_default_at_once(db):
     pay(db, "k")
     for name, text in [("ttl", "7 days"), ("ttl", "0"), ("ttl", "1e99"), ("event_ttl", "-1"),
                        ("max_payload_size", "1GB"), ("max_open_reservations", "0"),
-                       ("purge_batch_size", "many"), ("synchronous_replay", "maybe")]:
+                       ("purge_batch_size", "many")]:
         with raises("22023"):
             db.execute("SELECT idem_store.set_default(%s, %s)", (name, text))
         db.execute(f"SET idempotency.{name} = '{text}'")
@@ -81,8 +95,9 @@ def test_a_setting_is_checked_at_its_use_and_a_default_at_once(db):
             db.execute("SELECT idem_once('s', '{m}'), idem_purge(), idem_reserve('s', 'l', ''),"
                        " idem_reserve('alice', 'k', '{}')")
         db.execute("RESET ALL")
-    with raises("22023"):
-        db.execute("SELECT idem_store.set_default('purge_interval', '1s')")
+    for name, text in [("purge_interval", "1s"), ("synchronous_replay", "maybe")]:
+        with raises("22023"):
+            db.execute("SELECT idem_store.set_default(%s, %s)", (name, text))
 
 
 def test_immediate_constraints_check_a_reservation_at_once(db):
@@ -159,4 +174,5 @@ def test_a_transaction_keeps_a_limited_number_of_locks(connect, db):
 
 def test_no_function_is_parallel_safe(db):
     assert value(db, "SELECT string_agg(DISTINCT proparallel::text, '') FROM pg_proc"
-                     " WHERE pronamespace = 'public'::regnamespace") == "u"
+                     " WHERE pronamespace = 'public'::regnamespace"
+                     " AND proname <> 'idem_http_final'") == "u"

@@ -86,7 +86,8 @@ def test_without_the_lock_work_still_commits_once(connect, db, expired):
         db.execute("SELECT idem_complete('alice', key, 200)"
                    " FROM idem_reserve('alice', 'k', '', ttl => '1 us')")
     rival = connect()
-    db.execute(f"BEGIN; SET LOCAL idem_store.locks_kept = 1000; {RESERVE}; {WORK}")
+    db.execute("BEGIN; SET LOCAL idem_store.reservations = '{}';"
+               f"SET LOCAL idem_store.locks_kept = 1000; {RESERVE}; {WORK}")
     rival.execute(f"BEGIN; {RESERVE}; {WORK}")
     db.execute(COMPLETE)
     late = in_background(rival.execute, COMPLETE)

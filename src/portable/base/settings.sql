@@ -105,7 +105,7 @@ CREATE OR REPLACE FUNCTION idem_store.purge_batch_size() RETURNS integer
 
 CREATE OR REPLACE FUNCTION idem_store.synchronous_replay() RETURNS boolean
     LANGUAGE sql STABLE
-    RETURN coalesce(idem_store.parse_switch('synchronous_replay', idem_store.setting_text('synchronous_replay')), false);
+    RETURN coalesce(idem_store.parse_switch('synchronous_replay', idem_store.setting_text('synchronous_replay')), true);
 
 CREATE OR REPLACE FUNCTION idem_store.documentation_url() RETURNS text
     LANGUAGE sql STABLE

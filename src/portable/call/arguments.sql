@@ -30,7 +30,7 @@ END $$;
 -- A scope, a key or the like.
 CREATE OR REPLACE FUNCTION idem_store.arg_name(value text, name text) RETURNS text
     LANGUAGE sql STABLE
-    RETURN CASE WHEN octet_length(value) BETWEEN 1 AND 255 THEN value
+    RETURN CASE WHEN octet_length(value) <@ int4range '[1, 255]' THEN value
                 ELSE idem_store.refuse_name(value, name) END;
 
 -- The elements of a text[], in one dimension.  None may be NULL.
@@ -57,7 +57,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION idem_store.arg_status(status bigint) RETURNS integer
     LANGUAGE sql STABLE
-    RETURN CASE WHEN status BETWEEN 0 AND 999 THEN status::integer
+    RETURN CASE WHEN status <@ int8range '[0, 999]' THEN status::integer
                 ELSE idem_store.refuse_status(status) END;
 
 CREATE OR REPLACE FUNCTION idem_store.max_duration() RETURNS interval

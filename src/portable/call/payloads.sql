@@ -8,9 +8,16 @@ BEGIN
         HINT = 'Pass less, or raise idempotency.max_payload_size.';
 END $$;
 
--- The type of a payload.  Beside an untyped NULL, a domain becomes its base type.
+CREATE OR REPLACE FUNCTION idem_store.type_of(value anyelement) RETURNS regtype
+    LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN pg_typeof(value);
+END $$;
+
+-- The type of a payload.  The planner makes a constant of it, and so drops the branches for other
+-- types.  Beside the untyped NULL of the missing ELSE, a domain becomes its base type.
 CREATE OR REPLACE FUNCTION idem_store.payload_type(value anycompatible) RETURNS regtype
-    LANGUAGE sql STABLE AS 'SELECT pg_typeof(coalesce(value, NULL))';
+    LANGUAGE sql STABLE AS 'SELECT idem_store.type_of(CASE WHEN false THEN value END)';
 
 -- The size of jsonb in its own format.  The empty path undoes any compression.
 CREATE OR REPLACE FUNCTION idem_store.jsonb_size(value jsonb) RETURNS integer
@@ -47,22 +54,31 @@ BEGIN
     RETURN value::text;
 END $$;
 
--- A payload as bytes, of which NULL has none.  The result is NULL for jsonb that is far too large.
--- Other types are refused because their text depends on settings.
-CREATE OR REPLACE FUNCTION idem_store.payload_bytes(value anycompatible, name text) RETURNS bytea
+CREATE OR REPLACE FUNCTION idem_store.bytes_of(value bytea) RETURNS bytea
+    LANGUAGE sql IMMUTABLE
+    RETURN value;
+
+CREATE OR REPLACE FUNCTION idem_store.bytes_of(value anyelement) RETURNS bytea
+    LANGUAGE sql STABLE AS $$ SELECT convert_to(value::text, 'UTF8') $$;
+
+-- Other types than jsonb are refused, because their text depends on settings.
+CREATE OR REPLACE FUNCTION idem_store.jsonb_bytes(value anycompatible, name text) RETURNS bytea
     LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF idem_store.payload_type(value) = 'bytea'::regtype THEN
-        RETURN coalesce(value, '');
-    ELSIF idem_store.payload_type(value) = ANY ('{text, varchar, json}'::regtype[]) THEN
-        RETURN convert_to(coalesce(value::text, ''), 'UTF8');
-    ELSIF idem_store.payload_type(value) = 'jsonb'::regtype THEN
-        RETURN convert_to(CASE WHEN value IS NULL THEN '' ELSE idem_store.jsonb_text(value) END, 'UTF8');
+    IF idem_store.payload_type(value) <> 'jsonb'::regtype THEN
+        RAISE datatype_mismatch USING
+            MESSAGE = name || ' cannot be of type ' || idem_store.payload_type(value),
+            HINT = 'Pass bytea, text, varchar, json or jsonb.';
     END IF;
-    RAISE datatype_mismatch USING
-        MESSAGE = name || ' cannot be of type ' || idem_store.payload_type(value),
-        HINT = 'Pass bytea, text, varchar, json or jsonb.';
+    RETURN convert_to(CASE WHEN value IS NULL THEN '' ELSE idem_store.jsonb_text(value) END, 'UTF8');
 END $$;
+
+-- A payload as bytes, of which NULL has none.  The result is NULL for jsonb that is far too large.
+CREATE OR REPLACE FUNCTION idem_store.payload_bytes(value anycompatible, name text) RETURNS bytea
+    LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN idem_store.payload_type(value) = ANY ('{bytea, text, varchar, json}'::regtype[])
+                THEN coalesce(idem_store.bytes_of(value), '') ELSE idem_store.jsonb_bytes(value, name) END
+$$;
 
 -- Is a result of payload_bytes() within the size limit?
 CREATE OR REPLACE FUNCTION idem_store.fits(bytes bytea) RETURNS boolean

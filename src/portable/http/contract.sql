@@ -41,6 +41,7 @@ DECLARE
     -- A safe method changes nothing, so repeating it needs no key.
     unkeyed boolean := verb IN ('GET', 'HEAD', 'QUERY', 'OPTIONS', 'TRACE') OR (key_header IS NULL AND required IS FALSE);
     header record;
+    answer record;
 BEGIN
     -- An unkeyed request writes nothing, so the same middleware can serve GET on a standby.
     IF NOT idem_store.may_write() THEN
@@ -52,17 +53,26 @@ BEGIN
 
     IF unkeyed THEN
         RETURN idem_store.result('unkeyed');
-    ELSIF key_header IS NULL THEN
-        RETURN idem_store.invalid(400, 'key_missing', 'This request needs an Idempotency-Key header.',
-                                  idem_store.documentation_url());
     END IF;
-    header := idem_store.parse_key_header(key_header COLLATE "C");
-    IF header.problem IS NOT NULL THEN
-        RETURN idem_store.invalid(400, 'key_invalid', header.problem, idem_store.documentation_url());
-    ELSIF NOT idem_store.fits(request) THEN
+    IF idem_store.is_bare_key(key_header) IS NOT TRUE THEN
+        IF key_header IS NULL THEN
+            RETURN idem_store.invalid(400, 'key_missing', 'This request needs an Idempotency-Key header.',
+                                      idem_store.documentation_url());
+        END IF;
+        header := idem_store.parse_key_header(key_header COLLATE "C");
+        IF header.problem IS NOT NULL THEN
+            RETURN idem_store.invalid(400, 'key_invalid', header.problem, idem_store.documentation_url());
+        END IF;
+        key_header := header.key;
+    END IF;
+    IF NOT idem_store.fits(request) THEN
         RETURN idem_store.too_large(idem_store.documentation_url());
     END IF;
-    RETURN idem_store.http_response(idem_store.reserve(
-        in_scope COLLATE "C", 'request', header.key, operation, idem_store.fingerprint_of(request, operation),
-        ttl, wait, lease));
+
+    answer := idem_store.reserve(in_scope, 'request', key_header COLLATE "C", operation,
+                                 idem_store.fingerprint_of(request, operation), ttl, wait, lease);
+    IF answer.status IS NOT NULL THEN
+        answer := idem_store.http_response(answer);
+    END IF;
+    RETURN answer;
 END $$;

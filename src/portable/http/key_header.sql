@@ -5,6 +5,11 @@
 -- header mean.  A header that is sent twice reaches us joined by a comma.  It is refused: taken
 -- whole it would be a fresh key.
 
+-- Is the header a key as it stands, as most are?  Finding that out is far quicker than parsing it.
+CREATE OR REPLACE FUNCTION idem_store.is_bare_key(header text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN octet_length(header) <= 255 AND header COLLATE "C" ~ '^[!#-+.-~-]+$';
+
 -- The key, or else what to tell the client.
 CREATE OR REPLACE FUNCTION idem_store.parse_key_header(header text, OUT key text, OUT problem text)
     LANGUAGE plpgsql STABLE AS $$

@@ -44,7 +44,16 @@ BEGIN
         reserved := idem_store.close_reservation(scope, key);
         IF reserved.token IS NULL THEN
             expiry := clock_timestamp() + reserved.ttl;
-            IF idem_store.insert_key(idem_store.key_row(scope, reserved.kind, key, reserved.created_at,
+
+            -- Every request ends here, and this statement starts far faster than insert_key().
+            INSERT INTO idem_store.keys (scope, kind, key, created_at, operation, fingerprint, expires_at, status,
+                                         headers, body, body_binary)
+            VALUES (scope, reserved.kind, key, reserved.created_at, nullif(reserved.operation, ''), reserved.fingerprint,
+                    expiry, status, headers, body, body_binary)
+            ON CONFLICT DO NOTHING;
+            IF FOUND THEN
+                RETURN;
+            ELSIF idem_store.insert_key(idem_store.key_row(scope, reserved.kind, key, reserved.created_at,
                    reserved.operation, reserved.fingerprint, expiry, status, headers, body, body_binary)) THEN
                 RETURN;
             END IF;

@@ -13,26 +13,24 @@ CREATE OR REPLACE FUNCTION idem_store.lock_for(scope text, kind text, key text) 
     RETURN hashtextextended(key, hashtextextended(kind, hashtextextended(scope,
                coalesce(pg_sequence_last_value('idem_store.lock_seed'), 0))));
 
--- How many keys' locks this transaction has kept.  Some 15,000 would fill the server's lock
--- table and fail other transactions, so it keeps no more than it may have reservations open.
-CREATE OR REPLACE FUNCTION idem_store.locks_kept() RETURNS integer
-    LANGUAGE sql STABLE
-    RETURN coalesce(nullif(current_setting('idem_store.locks_kept', true), ''), '0')::integer;
-
--- Count one more, and say whether it may be kept.
+-- Count one more lock of this transaction, and say whether it may be kept.  The server's lock table
+-- is shared by all its databases, so a transaction keeps no more than its share.  The count leaves
+-- out the first key, as most transactions have no other.
 CREATE OR REPLACE FUNCTION idem_store.may_keep_lock() RETURNS boolean
-    LANGUAGE sql
-    RETURN set_config('idem_store.locks_kept', (idem_store.locks_kept() + 1)::text, true)::integer
-           <= idem_store.max_open_reservations();
+    LANGUAGE plpgsql AS $$
+DECLARE
+    kept integer := coalesce(nullif(current_setting('idem_store.locks_kept', true), ''), '0');
+BEGIN
+    RETURN set_config('idem_store.locks_kept', (kept + 1)::text, true)::integer
+           < least(idem_store.max_open_reservations(), current_setting('max_locks_per_transaction')::integer);
+END $$;
 
--- Is the lock free, or ours?  It is not kept.
+-- Is the lock free, or ours?  It is not kept.  A cancel cannot come between the two calls, because
+-- they are in one expression.
 CREATE OR REPLACE FUNCTION idem_store.lock_is_free(lock bigint, OUT free boolean)
     LANGUAGE plpgsql AS $$
 BEGIN
-    free := pg_try_advisory_xact_lock(lock);
-    RAISE SQLSTATE 'IDUND';
-EXCEPTION WHEN SQLSTATE 'IDUND' THEN
-    RETURN;
+    free := CASE WHEN pg_try_advisory_lock(lock) THEN pg_advisory_unlock(lock) ELSE false END;
 END $$;
 
 -- The locks that other transactions hold, read without taking any.  A prepared one has no pid.

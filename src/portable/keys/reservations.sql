@@ -15,6 +15,11 @@ CREATE OR REPLACE FUNCTION idem_store.reservation_list() RETURNS tid[]
     LANGUAGE sql STABLE
     RETURN coalesce(nullif(current_setting('idem_store.reservations', true), ''), '{}')::tid[];
 
+-- Has this transaction had a reservation, even one that is closed by now?
+CREATE OR REPLACE FUNCTION idem_store.has_reserved() RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN (current_setting('idem_store.reservations', true) <> '') IS TRUE;
+
 CREATE OR REPLACE FUNCTION idem_store.set_reservation_list(places tid[]) RETURNS text
     LANGUAGE sql
     RETURN set_config('idem_store.reservations', places::text, true);
@@ -40,10 +45,11 @@ CREATE OR REPLACE FUNCTION idem_store.open_reservation(
     ttl interval DEFAULT NULL, operation text DEFAULT NULL, fingerprint bytea DEFAULT NULL, OUT place tid)
     LANGUAGE plpgsql AS $$
 DECLARE
-    places tid[] := idem_store.reservation_list();
+    places tid[];
     unused text;
 BEGIN
-    IF places <> '{}' THEN
+    IF idem_store.has_reserved() THEN
+        places := idem_store.reservation_list();
         IF cardinality(places) >= idem_store.max_open_reservations() THEN
             RAISE program_limit_exceeded USING
                 MESSAGE = 'this transaction already has ' || cardinality(places) || ' reservations open',

@@ -22,7 +22,7 @@ BEGIN
                              expires_at => stored.expires_at, attempt => coalesce(stored.attempt, 1));
 END $$;
 
--- Put a key under a lease: one that is new, or one whose lease has lapsed.
+-- Put a key under a lease: one that is new, or one whose lease has lapsed and whose row is locked.
 --
 -- The token comes from the clock, because a counter would be wound back by a restore and hand
 -- out a token that some old holder still has.  It stays below 2^53, so it survives a trip
@@ -33,11 +33,6 @@ CREATE OR REPLACE FUNCTION idem_store.grant_lease(leased idem_store.keys, length
 DECLARE
     is_new boolean := leased.token IS NULL;
 BEGIN
-    -- The row is locked already, unless the key's lock was given up and this one with it.
-    IF NOT is_new AND NOT idem_store.try_lock_row(leased) THEN
-        RETURN idem_store.in_progress(leased.key);
-    END IF;
-
     leased.token := greatest(idem_store.microseconds(moment), leased.token + 1);
     leased.lease := length;
     leased.lapses_at := moment + length;
@@ -75,84 +70,96 @@ BEGIN
     END IF;
 END $$;
 
--- Look at a key once, and answer.
-CREATE OR REPLACE FUNCTION idem_store.try_reserve(
-    scope text, kind text, key text, operation text, fingerprint bytea, ttl interval, lease interval,
-    only_resume boolean, OUT answer idem_result)
-    LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
-DECLARE
-    locked boolean;
-    stored idem_store.keys;
-    moment timestamptz;
-    place tid;
-BEGIN
-    -- This block is undone if the caller is refused, so that it holds nothing afterwards.
-    BEGIN
-        locked := pg_try_advisory_xact_lock(idem_store.lock_for(scope, kind, key));
-        SELECT * INTO stored FROM idem_store.keys AS k WHERE k.scope = scope AND k.kind = kind AND k.key = key;
-        moment := clock_timestamp();
-        IF FOUND OR NOT locked OR only_resume THEN
-            answer := idem_store.refusal(stored, locked, moment, key, fingerprint, only_resume);
-
-            -- A lease changes the row now, and must not wait for its late holder or for a purge.
-            IF answer.outcome IS NULL AND (lease IS NOT NULL OR stored.expires_at IS NULL)
-               AND NOT idem_store.try_lock_row(stored) THEN
-                answer := idem_store.in_progress(key);
-            END IF;
-        END IF;
-        IF answer.outcome IS NOT NULL OR NOT idem_store.may_keep_lock() THEN
-            RAISE SQLSTATE 'IDUND';
-        END IF;
-    EXCEPTION WHEN SQLSTATE 'IDUND' THEN
-        IF answer.outcome IS NOT NULL THEN
-            RETURN;
-        END IF;
-    END;
-
-    IF lease IS NULL AND NOT idem_store.is_alive(stored, moment) THEN
-        -- Under a snapshot that is too old, completing would fail, but only after the work was done.
-        IF idem_store.keeps_snapshot() THEN
-            PERFORM idem_store.check_snapshot(scope, kind, key);
-        END IF;
-        place := idem_store.open_reservation(scope, kind, key, NULL, moment, ttl, operation, fingerprint);
-        answer := idem_store.result('new', key, created_at => moment, attempt => 1);
-    ELSIF idem_store.is_alive(stored, moment) THEN
-        answer := idem_store.grant_lease(stored, coalesce(lease, stored.lease), moment);
-    ELSE
-        answer := idem_store.grant_lease(idem_store.key_row(scope, kind, key, moment, operation, fingerprint, ttl => ttl),
-                                         lease, moment);
-    END IF;
-END $$;
-
--- A wait on a lock can only time out by raising an error, so a wait for the key polls.
+-- Reserve a key, or say why not.
+--
+-- Every rollback of a subtransaction reads the whole queue of deferred triggers, which has an entry
+-- for each reservation.  So once a transaction has all the locks that it may keep, none is rolled back.
 CREATE OR REPLACE FUNCTION idem_store.reserve(
     scope text, kind text, key text, operation text, fingerprint bytea, ttl interval,
     wait interval DEFAULT NULL, lease interval DEFAULT NULL, only_resume boolean DEFAULT false,
     OUT answer idem_result)
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
 DECLARE
-    deadline timestamptz;
-    pause interval;
+    keeps_lock boolean := true;
+    locked boolean;
+    stored idem_store.keys;
+    moment timestamptz;
+    is_free boolean;
+    place tid;
 BEGIN
-    IF idem_store.reservation_list() <> '{}' AND idem_store.find_reservation(scope, kind, key) IS NOT NULL THEN
-        RAISE SQLSTATE 'ID003' USING
-            MESSAGE = 'this transaction has already reserved key ' || to_json(key),
-            HINT = 'Reserve a key once. Write SELECT * FROM f(...), as SELECT (f(...)).* calls the function once for each column.';
-    END IF;
+    -- This block is undone if the caller is refused, so that it holds nothing afterwards.
+    BEGIN
+        IF idem_store.has_reserved() THEN
+            IF idem_store.find_reservation(scope, kind, key) IS NOT NULL THEN
+                RAISE SQLSTATE 'ID003' USING
+                    MESSAGE = 'this transaction has already reserved key ' || to_json(key),
+                    HINT = 'Reserve a key once. Write SELECT * FROM f(...), as SELECT (f(...)).* calls the function once for each column.';
+            END IF;
+            keeps_lock := idem_store.may_keep_lock();
+        END IF;
+        IF keeps_lock THEN
+            locked := pg_try_advisory_xact_lock(idem_store.lock_for(scope, kind, key));
+        ELSE
+            locked := idem_store.lock_is_free(idem_store.lock_for(scope, kind, key));
+        END IF;
 
+        SELECT * INTO stored FROM idem_store.keys AS k WHERE k.scope = scope AND k.kind = kind AND k.key = key;
+        moment := clock_timestamp();
+        is_free := locked AND NOT FOUND AND NOT only_resume;
+        IF NOT is_free THEN
+            answer := idem_store.refusal(stored, locked, moment, key, fingerprint, only_resume);
+            is_free := NOT idem_store.is_alive(stored, moment);
+
+            -- A lease changes the row now, and must not wait for its late holder or for a purge.
+            IF answer.outcome IS NULL AND (lease IS NOT NULL OR NOT is_free) THEN
+                IF NOT idem_store.try_lock_row(stored) THEN
+                    answer := idem_store.in_progress(key);
+                END IF;
+            END IF;
+            IF answer.outcome IS NOT NULL AND keeps_lock THEN
+                RAISE SQLSTATE 'IDUND';
+            END IF;
+        END IF;
+    EXCEPTION WHEN SQLSTATE 'IDUND' THEN
+    END;
+
+    IF answer.outcome IS NOT NULL THEN
+        IF answer.outcome = 'replay' AND idem_store.has_synchronous_standby() THEN
+            PERFORM idem_store.standby_must_have();
+        ELSIF answer.outcome = 'in_progress' AND wait > '0' THEN
+            answer := idem_store.reserve_until(clock_timestamp() + wait, scope, kind, key, operation, fingerprint,
+                                               ttl, lease, only_resume);
+        END IF;
+    ELSIF NOT is_free THEN
+        answer := idem_store.grant_lease(stored, coalesce(lease, stored.lease), moment);
+    ELSIF lease IS NOT NULL THEN
+        answer := idem_store.grant_lease(idem_store.key_row(scope, kind, key, moment, operation, fingerprint, ttl => ttl),
+                                         lease, moment);
+    ELSE
+        -- Under a snapshot that is too old, completing would fail, but only after the work was done.
+        IF keeps_lock AND idem_store.keeps_snapshot() THEN
+            PERFORM idem_store.check_snapshot(scope, kind, key);
+        END IF;
+        place := idem_store.open_reservation(scope, kind, key, NULL, moment, ttl, operation, fingerprint);
+        answer := idem_store.result('new', key, created_at => moment, attempt => 1);
+    END IF;
+END $$;
+
+-- A wait on a lock can only time out by raising an error, so a wait for the key polls.
+CREATE OR REPLACE FUNCTION idem_store.reserve_until(
+    deadline timestamptz, scope text, kind text, key text, operation text, fingerprint bytea, ttl interval,
+    lease interval, only_resume boolean, OUT answer idem_result)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    pause interval := '1 ms';
+BEGIN
     LOOP
-        answer := idem_store.try_reserve(scope, kind, key, operation, fingerprint, ttl, lease, only_resume);
-        EXIT WHEN answer.outcome <> 'in_progress' OR wait IS NULL;
-        deadline := coalesce(deadline, clock_timestamp() + wait);
-        EXIT WHEN clock_timestamp() >= deadline;
-        pause := least(coalesce(pause * 2, '1 ms'), '16 ms');
         PERFORM pg_sleep_for(least(pause, deadline - clock_timestamp()));
+        answer := idem_store.reserve(scope, kind, key, operation, fingerprint, ttl, NULL, lease, only_resume);
+        EXIT WHEN answer.outcome <> 'in_progress' OR clock_timestamp() >= deadline;
+        pause := least(pause * 2, '16 ms');
     END LOOP;
-
-    IF answer.outcome = 'replay' THEN
-        PERFORM idem_store.standby_must_have();
-    END IF;
 END $$;
 
 -- Read a key and reserve nothing.  Taking its lock, however briefly, would turn a request away.

@@ -95,6 +95,10 @@ EXCEPTION WHEN SQLSTATE 'IDUND' THEN
     RETURN;
 END $$;
 
+CREATE OR REPLACE FUNCTION idem_store.has_synchronous_standby() RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN current_setting('synchronous_standby_names') <> '';
+
 -- Call this when the caller is about to be told that a key is completed.  A commit becomes
 -- visible when its wait for a synchronous standby is cut short, and a replay writes nothing and
 -- so waits for nothing.  With a record in the WAL, our commit waits until the standby has that
@@ -102,7 +106,7 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_store.standby_must_have() RETURNS void
     LANGUAGE plpgsql AS $$
 BEGIN
-    IF idem_store.synchronous_replay() AND NOT pg_is_in_recovery() THEN
+    IF idem_store.has_synchronous_standby() AND idem_store.synchronous_replay() AND NOT pg_is_in_recovery() THEN
         PERFORM pg_logical_emit_message(true, 'idempotency', '');
         IF current_setting('synchronous_commit') IN ('off', 'local') THEN
             PERFORM set_config('synchronous_commit', 'on', true);

@@ -2,10 +2,11 @@
 -- idem_purge_if_due(), or a scheduler calls drain().
 
 -- Delete up to max_rows keys that expired between two moments, and say when the last of them did.
--- A row that is in use is skipped.
+-- A row that is in use is skipped.  Only a plain index scan stops reading at the limit.
 CREATE OR REPLACE FUNCTION idem_store.purge(
     max_rows bigint, since timestamptz, moment timestamptz, OUT deleted bigint, OUT reached timestamptz)
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+    SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 BEGIN
     moment := least(moment, clock_timestamp());
     WITH purged AS (

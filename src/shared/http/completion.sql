@@ -13,9 +13,16 @@ COMMENT ON FUNCTION idem_http_final()
 CREATE OR REPLACE FUNCTION idem_store.replayable_headers(headers jsonb) RETURNS jsonb
     LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    unwanted CONSTANT text := '^(date|content-length|authorization|www-authenticate|'
-                              'authentication-info|access-control-.*)$';
+    names CONSTANT text[] := '{date, content-length, authorization, www-authenticate, authentication-info}';
+    unwanted text;
 BEGIN
+    -- Most have their names in lower case and none for CORS, and those take no query.
+    IF jsonb_typeof(headers) = 'object' AND NOT headers @?
+       'strict $.keyvalue().key ? (@ like_regex "[A-Z]" || @ starts with "access-control-")' THEN
+        RETURN headers - names;
+    END IF;
+
+    unwanted := '^(' || array_to_string(names, '|') || '|access-control-.*)$';
     IF jsonb_typeof(headers) = 'object' THEN
         RETURN headers - ARRAY(SELECT name FROM jsonb_object_keys(headers) AS name
                                WHERE name COLLATE "C" ~* unwanted);
