@@ -17,7 +17,7 @@ OWNER = PortableCluster.OWNER
 PAY = "SELECT idem_complete('s', key, 201, 'secret') FROM idem_reserve('s', 'k', '')"
 REPLAY = "SELECT body FROM idem_reserve('s', 'k', '')"
 DEFINERS = """
-    SELECT proname, proconfig, format('SELECT %s(%s)', oid::regproc, (
+    SELECT proname, proconfig, format('SELECT %s(%s) AS result', oid::regproc, (
         SELECT string_agg('NULL::' || format_type(type, NULL), ', ') FROM unnest(proargtypes) type))
     FROM pg_proc WHERE prosecdef AND prorettype <> 'trigger'::regtype"""
 FOR_THE_GRANTED = {"reserve", "look_up", "complete", "release", "checkpoint", "claim", "import",
