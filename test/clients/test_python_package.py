@@ -14,7 +14,7 @@ from harness import ROOT, Cluster, run
 from harness.python import frameworks_python
 from harness.portable import PortableCluster
 
-HERE = Path(__file__).parent
+HERE = ROOT / "clients/python/tests"
 README = (ROOT / "clients/python/README.md").read_text()
 
 
@@ -65,11 +65,11 @@ def environment(server, site):
 
 
 @pytest.mark.parametrize("edition", ["extension", "portable"])
-@pytest.mark.parametrize("suite", sorted(path.name for path in HERE.glob("frameworks/test_*.py")))
+@pytest.mark.parametrize("suite", sorted(path.name for path in HERE.glob("test_*.py")))
 def test_with_the_frameworks(installed, servers, suite, edition):
     run(frameworks_python(), "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider",
         "-p", "no:django",
-        "-c", "/dev/null", "--rootdir", ".", "--confcutdir", ".", suite, cwd=HERE / "frameworks",
+        "-c", "/dev/null", "--rootdir", ".", "--confcutdir", ".", suite, cwd=HERE,
         env={**environment(servers(edition), installed("wheel")), "EDITION": edition})
 
 
