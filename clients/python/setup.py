@@ -11,8 +11,8 @@ ROOT = HERE.parent.parent
 
 # A source distribution has both already.
 if not (HERE / "PKG-INFO").exists():
-    subprocess.run(["make", "--silent", "-C", ROOT, "portable"], check=True)
-    shutil.copy(ROOT / "idempotency-portable.sql", HERE / "pg_idempotency/portable.sql")
+    script = subprocess.check_output(["sh", ROOT / "src/portable/build"])
+    (HERE / "pg_idempotency/portable.sql").write_bytes(script)
     shutil.copy(ROOT / "LICENSE", HERE)
 
 setup()

@@ -2,11 +2,10 @@
 
 import contextlib
 import functools
+import os
 import re
 import shutil
-import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
@@ -16,6 +15,9 @@ from harness.portable import PortableCluster
 
 HERE = ROOT / "clients/python/tests"
 README = (ROOT / "clients/python/README.md").read_text()
+
+pytestmark = pytest.mark.skipif("IDEM_MATRIX" in os.environ,
+                                reason="the package does not depend on the server's version")
 
 
 def pip(*arguments):
@@ -52,7 +54,7 @@ def servers(installation):
         def server_for(edition):
             kind = Cluster if edition == "extension" else PortableCluster
             server = stack.enter_context(kind(installation, {"idempotency.purge_interval": 0}))
-            server.value("CREATE ROLE shop LOGIN CREATEDB")
+            server.value("CREATE ROLE shop LOGIN CREATEDB CREATEROLE")
             server.value("ALTER ROLE shop SET lock_timeout = '1 min'")
             return server
         yield server_for
@@ -64,13 +66,14 @@ def environment(server, site):
     return {**server.environment(database), "PGUSER": "shop", "PYTHONPATH": str(site)}
 
 
-@pytest.mark.parametrize("edition", ["extension", "portable"])
-@pytest.mark.parametrize("suite", sorted(path.name for path in HERE.glob("test_*.py")))
-def test_with_the_frameworks(installed, servers, suite, edition):
-    run(frameworks_python(), "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider",
-        "-p", "no:django",
-        "-c", "/dev/null", "--rootdir", ".", "--confcutdir", ".", suite, cwd=HERE,
-        env={**environment(servers(edition), installed("wheel")), "EDITION": edition})
+@pytest.mark.parametrize("releases, edition, driver, tests", [
+    ("current", "portable", "psycopg", []),
+    ("current", "extension", "psycopg2", ["tests/test_django.py", "tests/test_install.py"]),
+    pytest.param("oldest", "extension", "psycopg", [], marks=pytest.mark.release)])
+def test_the_packages_own_tests_pass(servers, tmp_path, releases, edition, driver, tests):
+    run(frameworks_python(releases), "-m", "pytest", "--basetemp", tmp_path, *tests,
+        cwd=HERE.parent,
+        env={**os.environ, "IDEM_SERVER": servers(edition).dsn(user="shop"), "IDEM_DRIVER": driver})
 
 
 def test_the_wheel_is_typed_and_has_the_projects_version(installed):
@@ -79,7 +82,7 @@ def test_the_wheel_is_typed_and_has_the_projects_version(installed):
     names = zipfile.ZipFile(site.parent / f"pg_idempotency-{version}-py3-none-any.whl").namelist()
     assert "pg_idempotency/py.typed" in names
     assert f"pg_idempotency-{version}.dist-info/licenses/LICENSE" in names
-    assert f'VERSION = "{version}"' in (site / "pg_idempotency/installing.py").read_text()
+    assert "pg_idempotency/portable.sql" in names
 
 
 @pytest.mark.parametrize("way, edition", [("wheel", "portable"), ("git", "extension")])
@@ -101,11 +104,9 @@ def test_the_readmes_examples_run(installed, servers, tmp_path, way, edition):
                         database=env["PGDATABASE"]) == (edition == "extension")
     assert "Ran 3 tests" in django("test", "shop.tests", "shop.more_tests")
 
-    # Our own Python's psycopg is the older one, and it needs no framework for this.
-    for python, script, output in ((frameworks_python(), "call_app.py", "201 1 None\n201 1 true\n"),
-                                   (frameworks_python(), "consumer.py", "1 False\n1 True\n"),
-                                   (sys.executable, "consumer.py", "1 False\n1 True\n")):
+    for script, output in (("call_app.py", "201 1 None\n201 1 true\n"),
+                           ("consumer.py", "1 False\n1 True\n")):
         env = environment(server, site)
         with server.connect(env["PGDATABASE"], "shop") as db:
             db.execute("CREATE TABLE payments (id serial, amount bigint)")
-        assert run(python, "-W", "ignore", script, cwd=shop, env=env) == output
+        assert run(frameworks_python(), "-W", "ignore", script, cwd=shop, env=env) == output

@@ -13,7 +13,7 @@ LITERALS = {
     "debian/changelog": r"\Aidempotency \((.*?)\)",
     "clients/node/package.json": r'^  "version": "(.*)"',
     "clients/node/package-lock.json": r'"name": "pg-idempotency",\s+"version": "(.*)"',
-    "clients/python/pyproject.toml": r'^version = "(.*)"',
+    "clients/python/pg_idempotency/installing.py": r'^VERSION = "(.*)"',
 }
 
 

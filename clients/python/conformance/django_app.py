@@ -1,4 +1,4 @@
-"""The conformance application in Django: its settings, and what stands in front of it."""
+"""The conformance application in Django or Ninja: its settings, and what stands in front of it."""
 
 import io
 import os
@@ -8,7 +8,8 @@ from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 
 settings.configure(
-    SECRET_KEY="conformance", ALLOWED_HOSTS=["*"], ROOT_URLCONF="django_views",
+    SECRET_KEY="conformance", ALLOWED_HOSTS=["*"], ROOT_URLCONF=os.environ["ADAPTER"] + "_views",
+    DATA_UPLOAD_MAX_MEMORY_SIZE=None,
     INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes"],
     MIDDLEWARE=["django.middleware.gzip.GZipMiddleware", "django_views.echo"],
     DATABASES={"default": {

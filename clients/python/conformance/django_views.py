@@ -8,7 +8,7 @@ from typing import Any, Callable
 from django.contrib.auth.models import AnonymousUser, User
 from django.db import DatabaseError, connection, models, transaction
 from django.http import HttpRequest, HttpResponse, JsonResponse, StreamingHttpResponse
-from django.urls import path
+from django.urls import path, re_path
 from rest_framework import exceptions
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.decorators import api_view, authentication_classes
@@ -17,8 +17,8 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 import shop
-from pg_idempotency import Lease
-from pg_idempotency.django import finish_abandoned, idempotent, leased, webhook
+from pg_idempotency import outside
+from pg_idempotency.django import idempotent, webhook
 
 switch: contextvars.ContextVar[str | None] = contextvars.ContextVar("switch")
 
@@ -47,7 +47,7 @@ def echo(handle: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest
 
 class Bearer(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[object, None]:
-        caller = shop.caller_of(request.headers.get("Authorization"))
+        caller = shop.caller_of(request.headers.get("Authorization"), request.path)
         if caller is None:
             raise exceptions.AuthenticationFailed
         return User(pk=int(caller)) if caller else AnonymousUser(), None
@@ -67,25 +67,37 @@ def note_of(request: Request) -> str:
     return note
 
 
+def unusual_response(do: str | None, payment: object) -> Any:
+    """Do what the switch asks of the database, and return the response if it asks for one."""
+    if do in shop.SQL:
+        with contextlib.suppress(DatabaseError), connection.cursor() as cursor:
+            cursor.execute(shop.SQL[do])
+    if do == "outside":
+        with outside():
+            pay("audit")
+    if do == "stream":
+        return StreamingHttpResponse(shop.chunks_of(payment), status=201, headers=shop.JSON)
+    answer = shop.unusual_answer(do, payment)
+    return answer and HttpResponse(answer.body, status=answer.status, headers=answer.headers)
+
+
 def payments(request: Request) -> HttpResponse:
     if request.method == "GET":
         return Response({})
     payment, do = pay(note_of(request)), switch.get()
     if do == "throw-http":
         raise exceptions.PermissionDenied
-    if do in shop.SQL:
-        with contextlib.suppress(DatabaseError), connection.cursor() as cursor:
-            cursor.execute(shop.SQL[do])
-    if do == "after":
-        transaction.on_commit(lambda: shop.gateway("after"))
-    if do == "stream":
-        return StreamingHttpResponse(["one", "two"], status=201)
-    if answer := shop.unusual_answer(do, payment):
-        return HttpResponse(answer.body, status=answer.status, headers=answer.headers)
-    response = Response(payment, shop.status_for(do, 201),
-                        headers={"Location": f"/payments/{payment['id']}", "Link": "</a>, </b>"})
+    if unusual := unusual_response(do, payment):
+        return unusual
+    response = Response(payment, shop.status_for(do, 201), headers=shop.headers_for(do, payment))
     response.set_cookie("seen", payment["id"])
     return response
+
+
+def raw(request: HttpRequest) -> HttpResponse:
+    payment = pay(str(len(request.body)))
+    return HttpResponse(request.body, "application/octet-stream", 201,
+                        headers={"Location": f"/payments/{payment['id']}"})
 
 
 class Raw(APIView):
@@ -93,9 +105,7 @@ class Raw(APIView):
 
     @idempotent()
     def post(self, request: Request) -> HttpResponse:
-        payment = pay(str(len(request.body)))
-        return HttpResponse(request.body, "application/octet-stream", 201,
-                            headers={"Location": f"/payments/{payment['id']}"})
+        return raw(request)
 
 
 @idempotent()
@@ -104,24 +114,10 @@ def form(request: Request) -> Response:
     return Response(pay(note_of(request) + text), 201)
 
 
-def charge(lease: Lease) -> JsonResponse:
-    authorized = lease.step("authorize", lambda key: shop.gateway("authorize", key))
-    if authorized and authorized.get("declined"):
-        return JsonResponse({}, status=402)
-    captured = lease.step("capture", lambda key: shop.gateway("capture", key))
-    lease.begin()
-    return JsonResponse({**pay(lease.input["note"]), "authorize": authorized, "capture": captured},
-                        status=201)
-
-
-@leased("charge", charge)
-def charges(request: Request) -> dict[str, str]:
-    return {"note": note_of(request)}
-
-
-def finish(request: HttpRequest) -> JsonResponse:
-    finish_abandoned()
-    return JsonResponse({})
+@transaction.atomic
+def once(request: Request) -> Response:
+    return Response(*shop.pay_once(connection, request.headers["Idempotency-Key"],
+                                   note_of(request), switch.get(), pay))
 
 
 @webhook(**shop.WEBHOOK)
@@ -135,11 +131,11 @@ def api(view: Callable[[Request], object]) -> Any:
 
 
 urlpatterns = [
-    path("payments", api(idempotent()(payments))),
-    path("options", api(idempotent(required=False, **shop.OPTIONS)(payments))),
+    *(re_path(f"^{route}(?:/|$)", api(idempotent(
+        **shop.options(route, lambda request: {"note": note_of(request)}))(payments)))
+      for route in shop.OPTIONS),
     path("raw", Raw.as_view()),
     path("form", api(form)),
-    path("charges", api(charges)),
-    path("finish", finish),
+    path("once", api(once)),
     path("webhook", hook),
 ]

@@ -2,41 +2,33 @@
 
 import asyncio
 import contextlib
-import contextvars
 import functools
 import os
 from typing import Annotated, Any, AsyncIterator, Callable, Iterator
 
-from fastapi import (BackgroundTasks, Depends, FastAPI, Form, HTTPException, Request, Response,
-                     UploadFile)
+from fastapi import Depends, FastAPI, Form, Header, HTTPException, Request, Response, UploadFile
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel
-from sqlalchemy import create_engine, exc, text
+from sqlalchemy import create_engine
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy.orm import Session
 
 import shop
-from pg_idempotency import AsyncLease, Lease
+from pg_idempotency import InProgress, Mismatch, UsageError, once_async
 from pg_idempotency.fastapi import Idempotency
+from tables import POOL, obey_switch, pay, switch
 
-IS_ASYNC = os.environ["ADAPTER"] == "fastapi-async"
+DRIVER = {"fastapi": "psycopg2", "fastapi-async": "psycopg",
+          "fastapi-asyncpg": "asyncpg"}[os.environ["ADAPTER"]]
+IS_ASYNC = DRIVER != "psycopg2"
+
+# asyncpg does not read PGAPPNAME.
 engine: Any = (create_async_engine if IS_ASYNC else create_engine)(
-    "postgresql+psycopg://", pool_size=2, max_overflow=0, pool_timeout=60)
-switch: contextvars.ContextVar[str | None] = contextvars.ContextVar("switch")
+    f"postgresql+{DRIVER}://", **POOL, connect_args={} if DRIVER != "asyncpg" else {
+        "server_settings": {"application_name": os.environ.get("PGAPPNAME", "")}})
 late_writes: set[asyncio.Task[None]] = set()
-
-
-class Base(DeclarativeBase):
-    pass
-
-
-class Payment(Base):
-    __tablename__ = "payments"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    note: Mapped[str]
-    switch: Mapped[str | None]
 
 
 class Note(BaseModel):
@@ -54,7 +46,7 @@ async def async_session() -> AsyncIterator[AsyncSession]:
 
 
 async def caller(request: Request) -> str:
-    number = shop.caller_of(request.headers.get("Authorization"))
+    number = shop.caller_of(request.headers.get("Authorization"), request.url.path)
     if number is None:
         raise HTTPException(401)
     return number and f"user-{number}"
@@ -72,6 +64,7 @@ get_session: Callable[[], Any] = async_session if IS_ASYNC else sync_session
 Db = Annotated[Any, Depends(get_session)]
 idempotency = Idempotency(session=get_session, scope=caller)
 app = FastAPI()
+idempotency.init_app(app)
 
 
 @app.middleware("http")
@@ -99,42 +92,35 @@ def endpoint(function: Callable[..., Any]) -> Callable[..., Any]:
 
 async def write_late(db: AsyncSession) -> None:
     await asyncio.sleep(0.1)
-    with contextlib.suppress(exc.SQLAlchemyError):
+    with contextlib.suppress(UsageError):
         await db.run_sync(pay, "late")
 
 
-def pay(db: Session, note: str) -> dict[str, Any]:
-    payment = Payment(note=note, switch=switch.get())
-    db.add(payment)
-    db.flush()
-    return {"id": payment.id, "note": note}
-
-
 @endpoint
-def payments(db: Db, body: Note, response: Response, tasks: BackgroundTasks) -> Any:
+def payments(db: Db, body: Note, response: Response) -> Any:
     payment, do = pay(db, body.note), switch.get()
     if do == "throw-http":
         raise HTTPException(403)
-    if do in shop.SQL:
-        with contextlib.suppress(exc.DBAPIError):
-            db.execute(text(shop.SQL[do]))
-    if do == "after":
-        tasks.add_task(shop.gateway, "after")
+    obey_switch(db)
     if do == "stream":
-        return StreamingResponse(iter(["one", "two"]), 201)
+        return StreamingResponse(iter(shop.chunks_of(payment)), 201, shop.JSON)
     if answer := shop.unusual_answer(do, payment):
         return Response(answer.body, answer.status, answer.headers)
     response.status_code = shop.status_for(do, 201)
     response.set_cookie("seen", payment["id"])
-    response.headers["Location"] = f"/payments/{payment['id']}"
-    response.headers.append("Link", "</a>")
+    response.headers.update({**shop.headers_for(do, payment), "Link": "</a>"})
     response.headers.append("Link", "</b>")
     return payment
 
 
-app.post("/payments")(idempotency.idempotent()(payments))
-app.patch("/payments")(idempotency.idempotent()(payments))
-app.post("/options")(idempotency.idempotent(required=False, **shop.OPTIONS)(payments))
+async def note_of(request: Request) -> object:
+    return {"note": (await request.json())["note"]}
+
+
+for route in shop.OPTIONS:
+    wrapped = idempotency.idempotent(**shop.options(route, note_of))(payments)
+    app.api_route(f"/{route}", methods=["POST", "PATCH"])(wrapped)
+    app.post(f"/{route}/{{rest:path}}")(wrapped)
 
 
 @app.get("/payments")
@@ -160,38 +146,28 @@ def form(db: Db, note: Annotated[str, Form()], file: UploadFile | None = None) -
     return pay(db, note + (file.file.read().decode() if file else ""))
 
 
-def charge(lease: Lease) -> Response:
-    authorized = lease.step("authorize", lambda key: shop.gateway("authorize", key))
-    if authorized and authorized.get("declined"):
-        return JSONResponse({}, 402)
-    captured = lease.step("capture", lambda key: shop.gateway("capture", key))
-    payment = pay(lease.begin(), lease.input["note"])
-    return JSONResponse({**payment, "authorize": authorized, "capture": captured}, 201)
+def once_sync(db: Db, body: Note, idempotency_key: Annotated[str, Header()]) -> Response:
+    with db.begin():
+        return JSONResponse(*shop.pay_once(db, idempotency_key, body.note, switch.get(),
+                                           functools.partial(pay, db)))
 
 
-async def charge_async(lease: AsyncLease) -> Response:
-    async def step(name: str) -> Any:
-        return await lease.step(name, lambda key: asyncio.to_thread(shop.gateway, name, key))
+async def once(db: Db, body: Note, idempotency_key: Annotated[str, Header()]) -> Response:
+    async def work() -> object:
+        payment = await db.run_sync(pay, body.note)
+        shop.status_for(switch.get(), 200)
+        return payment
 
-    authorized = await step("authorize")
-    if authorized and authorized.get("declined"):
-        return JSONResponse({}, 402)
-    captured = await step("capture")
-    payment = await (await lease.begin()).run_sync(pay, lease.input["note"])
-    return JSONResponse({**payment, "authorize": authorized, "capture": captured}, 201)
-
-
-@app.post("/charges")
-@idempotency.leased("charge", charge_async if IS_ASYNC else charge)
-@endpoint
-def charges(db: Db, body: Note) -> Note:
-    return body
+    try:
+        async with db.begin():
+            result = await once_async(db, scope="shop", key=idempotency_key,
+                                      request={"note": body.note}, work=work)
+        return JSONResponse(result.value)
+    except (InProgress, Mismatch) as error:
+        return JSONResponse({}, 409 if isinstance(error, InProgress) else 422)
 
 
-@app.post("/finish")
-async def finish(db: Db) -> None:
-    await (idempotency.finish_abandoned_async(db) if IS_ASYNC
-           else asyncio.to_thread(idempotency.finish_abandoned, db))
+app.post("/once")(once if IS_ASYNC else once_sync)
 
 
 @app.post("/webhook")

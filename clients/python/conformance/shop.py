@@ -6,14 +6,25 @@ import os
 import urllib.request
 from typing import Any, NamedTuple
 
-from pg_idempotency import is_final
-from pg_idempotency.core import Options
+import brotli
 
-OPTIONS: Options = {"final": lambda status: is_final(status) or status == 409,
-                    "refusal": lambda problem: {"error": {"message": problem["detail"]}}}
+from pg_idempotency import InProgress, Mismatch, after_commit, is_final, once
+
+OPTIONS: dict[str, dict[str, Any]] = {
+    "payments": {},
+    "options": {"required": False, "final": lambda status: is_final(status) or status == 409,
+                "refusal": lambda problem: {"error": {"message": problem["detail"]}}},
+    "custom": {"header": "X-Idempotency-Key", "body_limit": 1000,
+               "final": lambda status, body: status < 400 and b"errors" not in body},
+    "patient": {"wait": "30 s", "isolation": "repeatable read"},
+    "hasty": {"timeout": "1 s"},
+}
 WEBHOOK: dict[str, Any] = {"provider": "github", "scope": "shop", "secrets": "conformance"}
 SQL = {"swallow": "SELECT 1/0", "commit": "COMMIT", "rollback": "ROLLBACK"}
 ECHOED = {"X-Request-Id": "X-Request-Id", "Origin": "Access-Control-Allow-Origin"}
+JSON = {"Content-Type": "application/json"}
+EXTRA_HEADERS = dict.fromkeys(["Authorization", "WWW-Authenticate", "Authentication-Info",
+                               "Access-Control-Expose-Headers", "X-Kept"], "first")
 
 
 class Answer(NamedTuple):
@@ -22,27 +33,45 @@ class Answer(NamedTuple):
     headers: dict[str, str]
 
 
-def caller_of(authorization: str | None) -> str | None:
+def options(route: str, note_of: Any) -> dict[str, Any]:
+    """A route's options.  note_of() says what counts as a request of /custom."""
+    return {**OPTIONS[route], **({"request": note_of} if route == "custom" else {})}
+
+
+def caller_of(authorization: str | None, path: str) -> str | None:
     """The user's number, '' for one who is let in without a name, or None."""
+    if authorization is None and path == "/options":
+        return ""
     scheme, _, token = (authorization or "").partition(" ")
     if scheme != "Bearer":
         return None
     return token if token.isdigit() else "" if token == "nobody" else None
 
 
-def gateway(step: str, key: str = "") -> Any:
-    request = urllib.request.Request(f"{os.environ['GATEWAY_URL']}/{step}", b"{}",
-                                     {"Idempotency-Key": key})
+def gateway(path: str, key: str = "", body: object = {}) -> Any:
+    request = urllib.request.Request(f"{os.environ['GATEWAY_URL']}/{path}",
+                                     json.dumps(body).encode(), {"Idempotency-Key": key, **JSON})
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
         return json.load(answer)
 
 
 def status_for(switch: str | None, usual: int) -> int:
-    if switch == "throw":
+    if switch in ("throw", "outside"):
         raise RuntimeError("the handler fails, as the test asked")
+    if switch == "after":
+        after_commit(lambda: gateway("call/after"))
     if switch and switch.startswith("status-"):
         return int(switch.removeprefix("status-"))
     return 504 if switch == "timeout" else usual
+
+
+def headers_for(switch: str | None, payment: dict[str, Any]) -> dict[str, str]:
+    return {"Location": f"/payments/{payment['id']}", "Link": "</a>, </b>",
+            **(EXTRA_HEADERS if switch == "headers" else {})}
+
+
+def chunks_of(payment: object) -> list[str]:
+    return [(text := json.dumps(payment))[:5], text[5:]]
 
 
 def unusual_answer(switch: str | None, payment: object) -> Answer | None:
@@ -51,7 +80,21 @@ def unusual_answer(switch: str | None, payment: object) -> Answer | None:
         return Answer(204, b"", {})
     if switch == "huge":
         return Answer(201, b"x" * 2_000_000, {"Content-Type": "text/plain"})
-    if switch == "gzip":
-        return Answer(201, gzip.compress(json.dumps(payment).encode()),
-                      {"Content-Type": "application/json", "Content-Encoding": "gzip"})
+    if switch in ("gzip", "br"):
+        compress: Any = gzip.compress if switch == "gzip" else brotli.compress
+        return Answer(201, compress(json.dumps(payment).encode()),
+                      {**JSON, "Content-Encoding": switch})
     return None
+
+
+def pay_once(db: object, key: str, note: str, switch: str | None, pay: Any) -> tuple[Any, int]:
+    """The body and the status of /once."""
+    def work() -> object:
+        payment = pay(note)
+        status_for(switch, 200)
+        return payment
+
+    try:
+        return once(db, scope="shop", key=key, request={"note": note}, work=work).value, 200
+    except (InProgress, Mismatch) as error:
+        return {}, 409 if isinstance(error, InProgress) else 422

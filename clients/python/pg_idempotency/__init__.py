@@ -1,11 +1,13 @@
-"""Idempotent requests on PostgreSQL.  The wrappers are in pg_idempotency.django and .fastapi."""
+"""Idempotent requests on PostgreSQL.  Each framework's wrappers are in a module of its name."""
 
+from .ambient import after_commit, outside
 from .errors import IdempotencyError, InProgress, LeaseLost, Mismatch, UsageError
 from .installing import install, install_async
 from .leases import AsyncLease, Finished, Lease
 from .messages import is_final
+from .options import Options, Outcome
 from .plain import Result, once, once_async
 
 __all__ = ["AsyncLease", "Finished", "IdempotencyError", "InProgress", "Lease", "LeaseLost",
-           "Mismatch", "Result", "UsageError", "install", "install_async", "is_final", "once",
-           "once_async"]
+           "Mismatch", "Options", "Outcome", "Result", "UsageError", "after_commit", "install",
+           "install_async", "is_final", "once", "once_async", "outside"]

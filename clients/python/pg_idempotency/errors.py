@@ -1,5 +1,9 @@
 """What the package raises itself.  Other errors of the database pass through as they are."""
 
+import logging
+
+logger = logging.getLogger("pg_idempotency")
+
 
 class IdempotencyError(Exception):
     """The base of the others."""
@@ -26,3 +30,19 @@ class InProgress(IdempotencyError):
 
 class LeaseLost(IdempotencyError):
     """Another attempt has taken the lease over (SQLSTATE ID004)."""
+
+
+class Unavailable(IdempotencyError):
+    """The database cannot be reached, or it is not known whether a commit will last."""
+
+
+class TimedOut(IdempotencyError):
+    """The request has taken longer than its timeout, and its transaction has been ended."""
+
+
+def sqlstate_of(error: BaseException | None) -> str | None:
+    """The SQLSTATE of any driver's error, or of the error that a framework has wrapped."""
+    if error is None:
+        return None
+    return (getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+            or sqlstate_of(error.__cause__))

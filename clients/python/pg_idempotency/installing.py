@@ -3,7 +3,9 @@
 from importlib import resources
 from typing import Literal
 
-from .database import COMMIT, Connection, Statement, is_idle, resolved, run_now, send
+from . import queries
+from .coroutines import run_now
+from .drivers import Driver
 from .errors import UsageError
 from .plain import connection_of
 
@@ -11,62 +13,55 @@ Edition = Literal["extension", "portable"]
 
 VERSION = "1.2.0"
 
-# The Node package takes the same lock.
-LOCK = Statement("""SELECT pg_catalog.pg_advisory_xact_lock(
-                               pg_catalog.hashtextextended('pg-idempotency install', 0))""")
-VERSIONS = Statement("""
-    SELECT (SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'idempotency')
-               AS extension,
-           (SELECT default_version FROM pg_catalog.pg_available_extensions
-            WHERE name = 'idempotency') AS offered,
-           EXISTS (SELECT FROM pg_catalog.pg_proc JOIN pg_catalog.pg_namespace AS n
-                   ON n.oid = pronamespace
-                   WHERE nspname = 'idem_store' AND proname = 'portable_version') AS portable""")
+
+def portable_script() -> str:
+    """The SQL that installs, updates or repairs the portable edition."""
+    return resources.files("pg_idempotency").joinpath("portable.sql").read_text(encoding="utf-8")
 
 
-def suffices(version: str | None) -> bool:
-    def numbers(text: str) -> list[int]:
-        return [int(part) for part in text.split(".")]
-    return version is not None and numbers(version) >= numbers(VERSION)
+def numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]
 
 
-async def install_edition(connection: Connection) -> Edition:
-    await send(connection, LOCK)
-    (found,) = await send(connection, VERSIONS)
+async def install_edition(driver: Driver) -> Edition:
+    ours = numbers(VERSION)
+    await driver.send(queries.INSTALL_LOCK)
+    (found,) = await driver.send(queries.INSTALLED)
     if found["extension"]:
-        if not suffices(found["extension"]):
+        if numbers(found["extension"]) < ours:
             raise UsageError(f"the extension idempotency is at {found['extension']}, and this "
                              f"package needs {VERSION}: install that on the server, and run "
                              "ALTER EXTENSION idempotency UPDATE")
         return "extension"
-    if found["portable"]:
-        (row,) = await send(connection, Statement("SELECT idem_store.portable_version()"))
-        if suffices(row["portable_version"]):
+
+    if found["owns_portable"] is not None:
+        (row,) = await driver.send(queries.PORTABLE_VERSION)
+        theirs = numbers(row["version"])
+        if theirs > ours or theirs == ours and not found["owns_portable"]:
             return "portable"
-    elif suffices(found["offered"]):
-        await send(connection, Statement("CREATE EXTENSION idempotency"))
+    elif found["offered"] and numbers(found["offered"]) >= ours:
+        await driver.send(queries.CREATE_EXTENSION)
         return "extension"
-    script = resources.files("pg_idempotency").joinpath("portable.sql")
-    await send(connection, Statement(script.read_text(encoding="utf-8")))
+    await driver.send(queries.Statement(portable_script()))
     return "portable"
 
 
 async def install_async(db: object) -> Edition:
     """As install(), for an asynchronous connection or session."""
-    connection = await connection_of(db)
-    if not is_idle(connection):
-        return await install_edition(connection)
+    driver, _ = await connection_of(db)
+    if driver.state != "idle":
+        return await install_edition(driver)
     try:
         # At a higher isolation level we would not see what the lock's last holder installed.
-        await send(connection, Statement("BEGIN"),
-                   Statement("SET TRANSACTION ISOLATION LEVEL READ COMMITTED"))
-        edition = await install_edition(connection)
-        await send(connection, COMMIT)
+        await driver.send(queries.BEGIN, queries.set_isolation("read committed"))
+        edition = await install_edition(driver)
+        await driver.send(queries.COMMIT)
         return edition
     finally:
-        await resolved(connection.rollback())
+        if driver.state in ("open", "failed"):
+            await driver.send(queries.ROLLBACK)
 
 
 def install(db: object) -> Edition:
-    """Install an edition unless one is there, in the caller's transaction or else in its own."""
+    """Install or update an edition, in the caller's transaction or else in one of its own."""
     return run_now(install_async(db))

@@ -10,10 +10,16 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
-from .core import Options, conclude, reserve
-from .database import RESULT, Duration, Row, Statement, Transaction, logger, resolved, run_now
-from .errors import LeaseLost, UsageError
-from .messages import Request, Response, is_final, to_json
+from . import queries
+from .ambient import Lead, To
+from .coroutines import resolved, run_now
+from .drivers import Row
+from .errors import LeaseLost, UsageError, logger
+from .messages import Response, to_json
+from .options import Route
+from .queries import Statement
+from .request import Exchange, completion
+from .transaction import Transaction
 
 T = TypeVar("T")
 Adopt: TypeAlias = Callable[[Any], object]
@@ -27,13 +33,14 @@ def as_stored(value: object) -> Any:
 class AsyncLease:
     """One attempt at a leased request."""
 
-    def __init__(self, transaction: Transaction, scope: str, result: Row,
+    def __init__(self, transaction: Transaction, lead: Lead, scope: str, result: Row,
                  progress: dict[str, Any]) -> None:
         self.scope = scope
         self.key: str = result["key"]
         self.attempt: int = result["attempt"]
         self.input: Any = as_stored(progress.get("input"))
         self._transaction = transaction
+        self._lead = lead
         self._token = result["token"]
         self._progress = progress
         self._steps: dict[str, Any] = progress.setdefault("steps", {})
@@ -52,7 +59,8 @@ class AsyncLease:
                 # The first step commits the lease.  A later one checks that it is still ours.
                 (row,) = await self._transaction.commit(self._downstream_key(name),
                                                         self._checkpoint())
-                self._steps[name] = as_stored(await call(row["key"]))
+                with self._transaction.leading(To.POOL):
+                    self._steps[name] = as_stored(await call(row["key"]))
                 await self._transaction.commit(self._checkpoint())
             finally:
                 self.phase = "between steps"
@@ -65,6 +73,7 @@ class AsyncLease:
         if self.phase != "completing":
             self._check_turn("begin()")
             await self._transaction.run(self._checkpoint())
+            self._transaction.join(self._lead)
             self.phase = "completing"
         return self._transaction.handle
 
@@ -76,17 +85,16 @@ class AsyncLease:
     def _downstream_key(self, step: str) -> Statement:
         # A lease that began without a fingerprint may have sent the gateway the older form of key.
         fingerprint = self._progress.get("fingerprint")
-        last = ", decode(%(fingerprint)s, 'hex')" if fingerprint else ""
+        last = ", decode($4::text, 'hex')" if fingerprint else ""
         return Statement(
-            f"SELECT idem_downstream_key(%(scope)s, %(key)s, %(step)s{last})::text AS key",
-            {"scope": self.scope, "key": self.key, "step": step, "fingerprint": fingerprint})
+            f"SELECT idem_downstream_key($1::text, $2::text, $3::text{last})::text AS key",
+            (self.scope, self.key, step, *[fingerprint] * bool(fingerprint)))
 
     def _checkpoint(self, lease: str | None = None) -> Statement:
         return Statement(
-            """SELECT idem_checkpoint(%(scope)s, %(key)s, %(token)s, %(progress)s::jsonb,
-                                      %(lease)s::interval)""",
-            {"scope": self.scope, "key": self.key, "token": self._token,
-             "progress": None if lease else to_json(self._progress), "lease": lease})
+            """SELECT idem_checkpoint($1::text, $2::text, $3::bigint, $4::text::jsonb,
+                                      $5::text::interval) IS NULL""",
+            (self.scope, self.key, self._token, None if lease else to_json(self._progress), lease))
 
     async def _end(self) -> None:
         """Let a retry resume at once.  The lease is never released: it may record a charge."""
@@ -122,10 +130,11 @@ class Job:
 
     name: str
     work: Callable[..., object]
-    lease: Duration
+    lease: str | None
     run: Callable[[AsyncLease], Awaitable[Response]] = field(compare=False)
     adopt: Adopt | None = field(compare=False)
-    options: Options = field(compare=False)
+    route: Route = field(compare=False)
+    encode: Callable[[object], object] = field(compare=False, default=lambda value: value)
 
     def register(self, jobs: dict[str, "Job"]) -> "Job":
         if jobs.setdefault(self.name, self).work != self.work:
@@ -144,47 +153,54 @@ class Job:
 
     async def attempt(self, transaction: Transaction, scope: str, result: Row,
                       progress: dict[str, Any]) -> Response:
-        lease = AsyncLease(transaction, scope, result, progress)
-        final = self.options.get("final", is_final)
-        try:
-            response = await self.run(lease)
-            if final(response.status):
-                await lease.begin()
-                return await conclude(transaction, scope, result, response, final)
-        except LeaseLost:
-            return Response.problem(
-                409, "Another attempt has taken this request over. Retry it unchanged.",
-                ("retry-after", "1")).shaped(self.options.get("refusal"))
-        except Exception:
-            await lease._end()
-            raise
+        with transaction.leading(To.READING) as lead:
+            lead.after_commit = lead.after_rollback = To.READING
+            lease = AsyncLease(transaction, lead, scope, result, progress)
+            try:
+                response = await self.run(lease)
+                if self.route.is_final(response, json.loads(result["final"])):
+                    await lease.begin()
+                    await transaction.commit(completion(result, response))
+                    return response
+            except LeaseLost:
+                return Response.problem(
+                    409, "in_progress", "Another attempt has taken this request over. Retry it "
+                    "unchanged.").shaped(self.route.refusal)
+            except Exception:
+                await lease._end()
+                raise
         await lease._end()
         return response
 
-    async def serve(self, transaction: Transaction, scope: str, request: Request,
-                    handler: Callable[[], Awaitable[object]]) -> Response:
+    async def serve(self, exchange: Exchange) -> Response:
         """The handler runs for a new key only, and returns the work's input or a response."""
-        try:
-            result = await reserve(transaction, scope, request, self.options, lease=self.lease)
-            if isinstance(result, Response):
-                return result
-            if result["outcome"] == "resumed":
-                if (progress := self.progress_of(result)) is None:
-                    raise UsageError(f"this key's lease was not begun by {self.name!r}: "
-                                     "the option adopt takes over those of other code")
-                await transaction.commit()
-                return await self.attempt(transaction, scope, result, progress)
+        transaction, request, route = exchange.transaction, exchange.request, self.route
+        scope = await exchange.describe()
+        result = await exchange.reserve(lambda target, body: queries.reservation(
+            """idem_http_reserve(scope, $2::text, $3::text, $4::text, $5::bytea, true,
+                   $6::text::interval, $7::text::interval, $8::text::interval)""",
+            scope, request.method, target, request.key, body, route.ttl, route.wait, self.lease))
+        if result["status"] is not None:
+            return await exchange.answer(result)
+        if result["outcome"] == "resumed":
+            if (progress := self.progress_of(result)) is None:
+                raise UsageError(f"this key's lease was not begun by {self.name!r}: "
+                                 "the option adopt takes over those of other code")
+            await transaction.commit()
+            return await self.attempt(transaction, result["scope"], result, progress)
 
-            given = await handler()
-            if isinstance(given, Response):
-                return await conclude(transaction, scope, result, given,
-                                      self.options.get("final", is_final))
-            if result["outcome"] == "unkeyed":
-                raise UsageError(f"a {request.method} request takes no lease: return a response")
-            return await self.attempt(transaction, scope, result, {
-                "fingerprint": result["fingerprint"], "name": self.name, "input": as_stored(given)})
-        finally:
-            await transaction.rollback()
+        (row,) = await transaction.run(Statement(
+            "SELECT encode(idem_fingerprint($1::bytea, $2::text), 'hex') AS fingerprint",
+            (request.body, f"{request.method} {request.target}{request.suffix}")))
+        with transaction.leading(To.TRANSACTION):
+            given = await exchange.call()
+        if isinstance(given, Response):
+            return await exchange.conclude(result, given)
+        if result["outcome"] == "unkeyed":
+            raise UsageError(f"a {request.method} request takes no lease: return a response")
+        return await self.attempt(transaction, result["scope"], result, {
+            "fingerprint": row["fingerprint"], "name": self.name,
+            "input": as_stored(self.encode(given))})
 
 
 class Finished(NamedTuple):
@@ -200,14 +216,13 @@ class Finished(NamedTuple):
 
 async def finish_one(transaction: Transaction, job: Job, scope: str, key: str) -> Finished | None:
     try:
-        (result,) = await transaction.commit(Statement(
-            f"SELECT {RESULT} FROM idem_resume(%(scope)s, %(key)s, %(lease)s::interval)",
-            {"scope": scope, "key": key, "lease": job.lease}))
+        (result,) = await transaction.commit(queries.reservation(
+            "idem_resume(scope, $2::text, $3::text::interval)", scope, key, job.lease))
         if result["outcome"] != "resumed" or (progress := job.progress_of(result)) is None:
             return None  # The client's retry, or another finisher, came first.
         status = (await job.attempt(transaction, scope, result, progress)).status
-        return Finished(scope, key, job.name, job.options.get("final", is_final)(status), status,
-                        None)
+        return Finished(scope, key, job.name, job.route.is_final(
+            Response(status, [], b""), json.loads(result["final"])), status, None)
     except Exception as error:
         logger.exception("could not finish the lease of key %r in scope %r", key, scope)
         return Finished(scope, key, job.name, False, None, error)

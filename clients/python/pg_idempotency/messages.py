@@ -1,113 +1,167 @@
-"""Requests and responses as the database takes them.  The Node package stores the same."""
+"""Requests and responses as the database takes them.  Every package describes them alike."""
 
-import gzip
-import hashlib
+import datetime
+import decimal
 import json
-import zlib
+import uuid
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import IO, Any, TypeAlias
+from typing import Any, TypeAlias
+from urllib.parse import quote
 
-from .database import Row
+from . import codings, forms
+from .drivers import Row
 from .errors import UsageError
+from .forms import Form, grouped
 
 Headers: TypeAlias = list[tuple[str, str]]
 Shape: TypeAlias = Callable[[dict[str, Any]], object]
-Upload: TypeAlias = tuple[str, str, str]
-Form: TypeAlias = tuple[Mapping[str, object], Mapping[str, list[Upload]]]  # fields, files
 
-PROBLEM = "application/problem+json"
-
-# These belong to one delivery.  The database drops cookies and hop-by-hop headers itself.
-NEVER_STORED = {"date", "content-length", "authorization", "www-authenticate",
-                "authentication-info"}
-DECODERS: dict[str, Callable[[bytes], bytes]] = {"gzip": gzip.decompress,
-                                                 "deflate": zlib.decompress}
+SIZE_LIMIT = 10 * 2**20
 
 
 def is_final(status: int) -> bool:
-    """Whether a response is stored and its work committed, unless the option "final" is given."""
+    """The statuses that are final by default, for an option "final" that adds to them."""
     return 200 <= status < 400 or status == 402
 
 
+def as_text(value: object) -> str:
+    if isinstance(value, (datetime.date, datetime.time)):
+        return value.isoformat()
+    if isinstance(value, (decimal.Decimal, uuid.UUID)):
+        return str(value)
+    raise TypeError(f"JSON cannot hold a {type(value).__name__}")
+
+
 def to_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    """Dates, decimals and UUIDs become strings."""
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"),
+                      default=as_text)
 
 
-def media_type(content_type: str | None) -> str:
-    return (content_type or "").partition(";")[0].strip().lower()
+def to_bytes(value: object) -> bytes:
+    """What the application says a request is: bytes, text or a JSON value."""
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return bytes(value)
+    return (value if isinstance(value, str) else to_json(value)).encode(errors="surrogatepass")
 
 
-def is_form(headers: Mapping[str, str]) -> bool:
-    return media_type(headers.get("content-type")) in ("application/x-www-form-urlencoded",
-                                                       "multipart/form-data")
+class Refusal(Exception):
+    """A request that gets one of our problems in place of the handler's response."""
 
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
+        self.response = Response.problem(status, code, detail)
 
-def upload(name: str | None, content_type: str | None, file: IO[bytes]) -> Upload:
-    """How a file counts in a fingerprint.  The handler finds the file where it was."""
-    position, digest = file.tell(), hashlib.sha256()
-    file.seek(0)
-    while chunk := file.read(1 << 16):
-        digest.update(chunk)
-    file.seek(position)
-    return name or "", media_type(content_type) or "text/plain", digest.hexdigest()
+    @classmethod
+    def too_large(cls) -> "Refusal":
+        return cls(413, "too_large", "The request's body is too large.")
+
+    @classmethod
+    def too_many_fields(cls) -> "Refusal":
+        return cls(413, "too_many_fields", "The form has too many fields.")
 
 
 @dataclass
 class Request:
-    """The adapter calls take() for a request that has a key, and for a webhook."""
+    """An adapter gives it its body with take(), take_parsed() or count_as()."""
 
     method: str
     target: str
     headers: Mapping[str, str]
     key: str | None
+    limit: int
     body: bytes = b""
-    refusal: "Response | None" = None
+    suffix: str = ""
+
+    # Other targets and bodies by which a key that 1.1.0 stored may know this request.
+    former: list[tuple[str, bytes]] = field(default_factory=list)
 
     @property
     def length(self) -> int | None:
         """The body's declared length, or None if it came in chunks."""
         if "transfer-encoding" in self.headers:
             return None
-        return int(self.headers.get("content-length") or 0)
+        declared = (self.headers.get("content-length") or "0").strip()
+        if not declared.isdecimal() or len(declared) > 20:
+            raise Refusal(400, "body_invalid", "The Content-Length is not a number.")
+        return int(declared)
 
-    def take(self, body: bytes | None, form: Form | None = None) -> None:
+    @property
+    def content_type(self) -> str:
+        return self.headers.get("content-type") or ""
+
+    def check_length(self) -> None:
+        """Call this before the body is read."""
+        if (self.length or 0) > self.limit:
+            raise Refusal.too_large()
+
+    def take(self, body: bytes | None, verbatim: bool = False) -> None:
         """Settle what a retry must repeat.  body is None if something has used the stream up."""
-        if form is not None and (any(form) or self.is_empty_form()):
-            # A form counts by its content, as its boundary changes.  But parsers turn any bytes
-            # that are not UTF-8 into U+FFFD, so such a form can only count byte for byte.
-            if "\ufffd" not in (content := to_json(form)):
-                self.body = content.encode(errors="surrogatepass")
-                self.target += " form"  # No real target has a blank, so no body can pose as a form.
-                return
-            if body is None:
-                self.refusal = Response.problem(400, "The form has text that is not UTF-8.")
-                return
-
+        length = self.length
         # A body that was lost would look like that of every other such request.
-        if body is None or (not body and self.length):
+        if body is None or (not body and length):
             raise UsageError("the request's body was read and thrown away before the wrapper, so "
                              "a retry cannot be told from another request: read it as a whole, "
                              "which keeps it")
-        if not body and self.length is None:
-            self.refusal = Response.problem(411, "Send this request with a Content-Length.")
+        if len(body) > self.limit:
+            raise Refusal.too_large()
         self.body = body
+        if verbatim:
+            return
 
-    def is_empty_form(self) -> bool:
-        """Is the body too short for a field?  If not, a parser that found none has lost them."""
-        boundary = self.headers["content-type"].partition("boundary=")[2]
-        return self.length is not None and self.length <= (
-            len(f"\r\n--{boundary}--\r\n") if boundary else 0)
+        # If the length has changed, then middleware has decoded the body already.
+        if length in (None, len(body)):
+            self.decode()
+        if forms.is_form(self.content_type):
+            if forms.has_too_many_fields(self.content_type, self.body):
+                raise Refusal.too_many_fields()
+            if (form := forms.parse(self.content_type, self.body)) is not None:
+                self.take_form(form)
+        if self.body is not body:
+            self.former.append((self.target, body))
+
+    def decode(self) -> None:
+        try:
+            decoded = codings.decode(self.headers.get("content-encoding"), self.body, self.limit)
+        except ValueError:
+            raise Refusal(400, "body_invalid", "The request's body cannot be decoded.") from None
+        if decoded is not None:
+            if len(decoded) > self.limit:
+                raise Refusal.too_large()
+            self.body = decoded
+
+    def take_parsed(self, form: Form) -> None:
+        """Take a form of which the framework's parser has kept no bytes."""
+        count = sum(len(values) for part in form for values in part.values())
+        if count > forms.MAX_FIELDS:
+            raise Refusal.too_many_fields()
+
+        # If the body has room for a field, a parser that found none has lost them.
+        boundary = self.content_type.partition("boundary=")[2]
+        room = self.length is None or self.length > (len(boundary) + 8 if boundary else 0)
+        if not count and room:
+            self.take(None)
+        self.take_form(form)
+
+    def take_form(self, form: Form) -> None:
+        # No real target has a blank, so no other body can pose as a form.
+        self.body, self.suffix = to_bytes(form), " form"
+
+    def count_as(self, value: object) -> None:
+        """Take what the option "request" gave."""
+        self.body = to_bytes(value)
 
 
 @dataclass
 class Response:
-    """A body of None is a stream.  "native" is the framework's own, if a handler made it."""
+    """The framework's own response is "native", if a handler made it."""
 
     status: int
     headers: Headers
-    body: bytes | None
+    body: bytes
     native: Any = None
 
     @classmethod
@@ -118,10 +172,11 @@ class Response:
         return cls(result["status"], headers, body_of(result))
 
     @classmethod
-    def problem(cls, status: int, detail: str, *headers: tuple[str, str]) -> "Response":
-        return cls(status, [("content-type", PROBLEM), *headers], to_json({
+    def problem(cls, status: int, code: str, detail: str) -> "Response":
+        headers = [("content-type", "application/problem+json")]
+        return cls(status, headers + [("retry-after", "1")] * (status in (409, 503)), to_bytes({
             "type": "about:blank", "title": HTTPStatus(status).phrase, "status": status,
-            "detail": detail}).encode())
+            "detail": detail, "code": code}))
 
     def shaped(self, shape: Shape | None) -> "Response":
         """One of our refusals, with the body that the application makes of its problem."""
@@ -131,27 +186,50 @@ class Response:
         return Response(self.status, [("content-type", "application/json"), *headers],
                         to_json(shape(json.loads(self.body))).encode())
 
-    def storable(self) -> tuple[str, bytes]:
-        """The headers as JSON and the body, as any retry may be sent them."""
-        if self.body is None:
-            raise UsageError("a streamed response cannot be stored: return the whole body")
+    def decoded(self) -> tuple[dict[str, list[str]], bytes]:
+        """The headers and the body without a coding, which a retry may not accept."""
         headers = grouped((name.lower(), line) for name, line in self.headers)
-        body = self.body
-        # The retry may not accept the coding that the first request did.
-        if decode := DECODERS.get(",".join(headers.get("content-encoding", [])).strip().lower()):
-            body = decode(body)
-            del headers["content-encoding"]
-        return to_json({name: lines[0] if len(lines) == 1 else lines
-                        for name, lines in headers.items() if name not in NEVER_STORED
-                        and not name.startswith("access-control-")}), body
+        body = codings.decode(",".join(headers.get("content-encoding", [])), self.body, SIZE_LIMIT)
+        if body is None:
+            return headers, self.body
+        check_size(len(body))
+        del headers["content-encoding"]
+        return headers, body
+
+    def storable(self) -> tuple[bytes, str]:
+        """The body, and the headers as JSON."""
+        headers, body = self.decoded()
+        return body, to_json({name: lines[0] if len(lines) == 1 else lines
+                              for name, lines in headers.items()})
+
+
+def check_size(size: int) -> None:
+    if size > SIZE_LIMIT:
+        raise UsageError(f"a response that is streamed or compressed cannot be stored if it has "
+                         f"more than {SIZE_LIMIT} bytes")
 
 
 def body_of(result: Row) -> bytes:
     return bytes(result["body_binary"] or (result["body"] or "").encode())
 
 
-def grouped(pairs: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
-    groups: dict[str, list[Any]] = {}
-    for name, value in pairs:
-        groups.setdefault(name, []).append(value)
-    return groups
+def joined(chunks: Iterable[bytes], check_time: Callable[[], None]) -> bytes:
+    """The body of a streamed response, if it ends within the size limit and the timeout."""
+    body = bytearray()
+    for chunk in chunks:
+        body += chunk
+        check_size(len(body))
+        check_time()
+    return bytes(body)
+
+
+def sent_target(environ: Mapping[str, Any]) -> str | None:
+    """The path and the query as they were sent.  WSGI has no such variable, but its servers do."""
+    sent: str | None = environ.get("RAW_URI") or environ.get("REQUEST_URI")
+    return sent if sent and sent.startswith("/") else None
+
+
+def asgi_target(scope: Mapping[str, Any]) -> str:
+    path = (scope.get("raw_path") or quote(scope["path"]).encode()).partition(b"?")[0]
+    query = scope["query_string"]
+    return str((path + b"?" + query if query else path).decode("latin-1"))

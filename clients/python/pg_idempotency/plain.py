@@ -1,15 +1,17 @@
 """A key without HTTP, in a transaction that the caller holds and commits."""
 
 import json
+import uuid
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-import psycopg
-
-from .core import checked_scope, completion
-from .database import RESULT, Connection, Duration, Statement, resolved, run_now, send
+from . import queries
+from .coroutines import resolved, run_now
+from .drivers import Driver, Row, driver_for
 from .errors import InProgress, Mismatch, UsageError
-from .messages import Response, body_of, to_json
+from .messages import Response, body_of, to_bytes, to_json
+from .options import Duration, checked_scope, interval
+from .request import completion
 
 
 class Result(NamedTuple):
@@ -17,28 +19,32 @@ class Result(NamedTuple):
     replayed: bool
 
 
-async def connection_of(db: object) -> Connection:
-    """The psycopg connection under db, to which an ORM has sent its pending writes."""
-    if isinstance(db, (psycopg.Connection, psycopg.AsyncConnection)):
-        return db
-    if not any(kind.__module__.startswith("sqlalchemy.") for kind in type(db).__mro__):
-        raise UsageError("db must be a connection of psycopg 3, or a connection or session of "
-                         f"SQLAlchemy, but is a {type(db).__name__}")
-    from .sqlalchemy import flushed_connection
-    return await flushed_connection(db)
+async def connection_of(db: Any) -> tuple[Driver, bool]:
+    """The connection under db, and whether it is in autocommit.  An ORM's writes are flushed."""
+    if any(kind.__module__.startswith("sqlalchemy.") for kind in type(db).__mro__):
+        from .sqlalchemy.sessions import flushed_connection
+        return await flushed_connection(db)
+    if hasattr(db, "ensure_connection"):
+        db.cursor().close()  # Django connects, and a backend for tenants sets its search path.
+        db = db.connection
+    return driver_for(db), db.autocommit
 
 
-async def once_async(db: object, *, scope: str, key: str, request: object,
+async def send(db: object, statement: queries.Statement) -> list[Row]:
+    driver, autocommit = await connection_of(db)
+    return await driver.send(*[queries.BEGIN] * (driver.state == "idle" and not autocommit),
+                             statement)
+
+
+async def once_async(db: object, *, scope: str, key: str | int | uuid.UUID, request: object,
                      work: Callable[[], Awaitable[object]], operation: str = "",
                      ttl: Duration | None = None, wait: Duration | None = None) -> Result:
     """As once(), for an asynchronous connection or session."""
-    if not isinstance(request, (bytes, bytearray, memoryview)):
-        request = (request if isinstance(request, str) else to_json(request)).encode()
-    (result,) = await send(await connection_of(db), Statement(
-        f"""SELECT {RESULT} FROM idem_reserve(%(scope)s, %(key)s, %(request)s::bytea,
-                %(operation)s, %(ttl)s::interval, %(wait)s::interval)""",
-        {"scope": checked_scope(scope), "key": key, "request": request, "operation": operation,
-         "ttl": ttl, "wait": wait}))
+    if isinstance(key, bool) or not isinstance(key, (str, int, uuid.UUID)):
+        raise UsageError(f"the key must be a string, an integer or a UUID, but is {key!r}")
+    (result,) = await send(db, queries.reserve_plain(
+        checked_scope(scope), str(key), to_bytes(request), operation, interval("ttl", ttl),
+        interval("wait", wait)))
 
     match result["outcome"]:
         case "replay":
@@ -47,17 +53,17 @@ async def once_async(db: object, *, scope: str, key: str, request: object,
             raise Mismatch(f"key {key!r} was used for another request")
         case "in_progress":
             raise InProgress(result["retry_after"])
-        case "resumed":
+        case "resumed" | "parked":
             raise UsageError(f"key {key!r} has an unfinished lease, which once() cannot resume")
 
     body = to_json(await work()).encode()
-    await send(await connection_of(db),
-               completion(scope, key, Response(200, [("content-type", "application/json")], body)))
+    await send(db, completion(result, Response(200, [("content-type", "application/json")], body)))
     return Result(json.loads(body), replayed=False)
 
 
-def once(db: object, *, scope: str, key: str, request: object, work: Callable[[], object],
-         operation: str = "", ttl: Duration | None = None, wait: Duration | None = None) -> Result:
+def once(db: object, *, scope: str, key: str | int | uuid.UUID, request: object,
+         work: Callable[[], object], operation: str = "", ttl: Duration | None = None,
+         wait: Duration | None = None) -> Result:
     """Call work() unless the key is known, and store its value as JSON.
 
     If work() raises, roll back: a commit would fail with ID001.

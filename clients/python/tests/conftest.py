@@ -1,33 +1,91 @@
-"""These suites run in the frameworks' own Python, against the package as its wheel installs it.
+"""The tests run in a new database, on a server that they start or are given.
 
-test_python_package.py starts them once for each edition, as the owner of an empty database.
+IDEM_SERVER is the connection string of a server to use, as a role that may create databases.
+Otherwise they start one with the portable edition or, if IDEM_EDITION says so, the extension.
+IDEM_DRIVER=psycopg2 runs Django on that driver.
 """
 
 import contextlib
+import functools
+import os
 import re
+import sys
 import tempfile
+import uuid
 
 import psycopg
 import pytest
 
-from pg_idempotency import install
+import harness
+from pg_idempotency import install, installing, purging
+
+DATABASE = "shop_" + uuid.uuid4().hex
+for name in [name for name in os.environ if name.startswith("PG") and name != "PG_CONFIG"]:
+    del os.environ[name]
+os.environ["PGDATABASE"] = DATABASE
+
+# Only a wheel has the script.
+installing.portable_script = functools.cache(lambda: harness.portable_script())
+
+if os.environ.get("IDEM_DRIVER") == "psycopg2":
+    # Django takes psycopg2 only if it cannot import psycopg 3.
+    sys.modules["psycopg"] = None
+    import django.db.backends.postgresql.base as choice
+    sys.modules["psycopg"] = psycopg
+    assert not choice.is_psycopg3
 
 
-@pytest.fixture(scope="session", autouse=True)
-def schema():
+@contextlib.contextmanager
+def own_server():
+    with harness.workspace() as folder:
+        installation = harness.Installation(folder)
+        kind = harness.PortableCluster
+        if os.environ.get("IDEM_EDITION") == "extension":
+            installation, kind = installation.install(), harness.Cluster
+        with kind(installation, {"idempotency.purge_interval": 0}) as server:
+            server.value("CREATE ROLE shop LOGIN CREATEDB CREATEROLE")
+            yield server.dsn(user="shop")
+
+
+@pytest.fixture(scope="session")
+def edition():
+    """The edition that install() has chosen.  libpq's variables then lead to the database."""
+    given = os.environ.get("IDEM_SERVER")
+    with (contextlib.nullcontext(given) if given else own_server() as server,
+          psycopg.connect(server, autocommit=True) as admin):
+        admin.execute(f"CREATE DATABASE {DATABASE}")
+        admin.execute(f"ALTER DATABASE {DATABASE} SET lock_timeout = '1 min'")
+        os.environ.update(PGHOST=admin.info.host, PGPORT=str(admin.info.port),
+                          PGUSER=admin.info.user, PGPASSWORD=admin.info.password)
+        with psycopg.connect(autocommit=True) as db:
+            chosen = install(db)
+            db.execute("CREATE TABLE payments (id serial, note text, key text)")
+            db.execute("""CREATE TABLE keyed (id serial,
+                                              key text NOT NULL DEFAULT idem_current_key())""")
+        yield chosen
+        admin.execute(f"DROP DATABASE {DATABASE} WITH (FORCE)")
+
+
+@pytest.fixture(scope="session")
+def observer(edition):
     with psycopg.connect(autocommit=True) as db:
-        install(db)
-        db.execute("CREATE TABLE payments (id serial, note text, key text)")
-        db.execute("CREATE TABLE keyed (id serial, key text NOT NULL DEFAULT idem_current_key())")
+        yield db
 
 
 @pytest.fixture(autouse=True)
-def db(schema):
+def db(observer):
     """A connection in autocommit, which sees what has been committed."""
-    with psycopg.connect(autocommit=True) as db:
-        db.execute("DELETE FROM payments; DELETE FROM keyed; SELECT idem_reset()")
-        db.execute("SELECT setval('payments_id_seq', 1, false)")
-        yield db
+    observer.execute("DELETE FROM payments; DELETE FROM keyed; SELECT idem_reset()")
+    observer.execute("SELECT setval('payments_id_seq', 1, false)")
+    return observer
+
+
+@pytest.fixture(autouse=True)
+def no_purging():
+    """A purge would use the connections that tests count and watch.  Yields how to let it run."""
+    with contextlib.ExitStack() as paused:
+        paused.enter_context(purging.under_way)
+        yield paused.close
 
 
 @pytest.fixture

@@ -36,6 +36,9 @@ from rest_framework.views import APIView  # noqa: E402
 urlpatterns = []
 ALICE = {"scope": lambda request: "alice"}
 
+needs_psycopg3 = pytest.mark.skipif(os.environ.get("IDEM_DRIVER") == "psycopg2",
+                                    reason="psycopg2 neither pipelines nor binds parameters")
+
 
 @pytest.fixture(autouse=True)
 def forget_jobs():
@@ -79,6 +82,7 @@ def is_replay(response):
     return response.get("Idempotent-Replayed") == "true"
 
 
+@needs_psycopg3
 def test_a_request_takes_no_more_round_trips_than_an_unprotected_one(watch):
     send = serve(idempotent(**ALICE)(pay))
     connection.ensure_connection()
@@ -89,9 +93,10 @@ def test_a_request_takes_no_more_round_trips_than_an_unprotected_one(watch):
     with watch(connection.connection) as replay:
         assert is_replay(send('"a secret"'))
     assert (unprotected.round_trips, first.round_trips, replay.round_trips) == (3, 3, 2)
-    assert "idem_complete" in first.sql and "alice" not in first.sql
+    assert "http_complete" in first.sql and "alice" not in first.sql
 
 
+@needs_psycopg3
 def test_a_webhooks_secret_is_not_in_the_sql_and_it_needs_no_csrf_token(watch, notes):
     send = serve(webhook(scope="shop", provider="github", secrets=lambda: ["old", "s3cret"])(pay),
                  enforce_csrf_checks=True)
@@ -120,15 +125,15 @@ def test_what_cannot_be_atomic_or_authenticated_is_refused():
         idempotent()(api_view(["POST"])(pay))
 
 
-def test_a_view_that_marks_its_transaction_for_rollback_cannot_succeed(notes):
+def test_a_view_that_marks_its_transaction_for_rollback_is_rolled_back(notes):
     send = serve(idempotent(**ALICE)(lambda request: [pay(), transaction.set_rollback(True)][0]))
-    with pytest.raises(UsageError, match="marked for rollback"):
-        send()
+    assert [(answer.status_code, is_replay(answer)) for answer in (send(), send())] == [
+        (201, False)] * 2
     assert notes() == []
 
 
 def test_a_write_after_the_views_own_rollback_is_not_committed(notes):
-    with pytest.raises(DatabaseError, match="no reservation"):
+    with pytest.raises(UsageError, match="ended the transaction"):
         serve(idempotent(**ALICE)(lambda request: execute("ROLLBACK") or pay()))()
     assert notes() == []
 
@@ -303,7 +308,8 @@ def roll_back_and_answer(lease):
     (step_twice, "two steps"), (step_too_late, "was completing"),
     (step_in_a_block, "atomic block"), (lambda lease: pay(), "call lease.begin"),
     (lambda lease: lease.step("charge", lambda key: lease.begin()), "was in a step"),
-    (roll_back_and_answer, "no reservation"), (lambda lease: {}, "HttpResponse was expected")])
+    (roll_back_and_answer, "ended the transaction"),
+    (lambda lease: {}, "HttpResponse was expected")])
 def test_work_that_breaks_a_rule_completes_nothing(notes, work, message):
     with pytest.raises((UsageError, DatabaseError), match=message):
         serve(lease_of(work))()

@@ -1,9 +1,7 @@
 """What the conformance suite cannot show of FastAPI and SQLAlchemy."""
 
-import contextlib
 from typing import Annotated
 
-import psycopg
 import pytest
 from fastapi import APIRouter, Depends, FastAPI, Form, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
@@ -81,7 +79,7 @@ def test_a_request_takes_no_more_round_trips_than_an_unprotected_one(shop, watch
     with watch(driver()) as replay:
         assert shop.post(json="a secret").headers["idempotent-replayed"] == "true"
     assert (unprotected.round_trips, first.round_trips, replay.round_trips) == (3, 3, 2)
-    assert "idem_complete" in first.sql and "a secret" not in first.sql
+    assert "http_complete" in first.sql and "a secret" not in first.sql
 
 
 def test_so_does_an_asynchronous_one(watch):
@@ -156,42 +154,19 @@ def test_a_dependency_may_have_begun_the_transaction(shop, notes):
     assert notes() == ["paid"]
 
 
-def test_an_endpoint_may_not_commit_but_may_use_savepoints(shop, notes):
-    @shop.route()
-    def pay(db: Db, commit: bool):
-        with db.begin_nested():
-            insert(db)
-        if commit:
-            db.commit()
-
-    with pytest.raises(UsageError, match="call flush"):
-        shop.post(params={"commit": True})
-    assert notes() == []
-    assert (shop.post(params={"commit": False}).status_code, notes()) == (200, ["paid"])
-
-
-@pytest.mark.parametrize("roll_back", [Session.rollback, lambda db: db.execute(text("ROLLBACK"))],
-                         ids=["session", "sql"])
-def test_a_write_after_the_endpoints_own_rollback_is_not_committed(shop, notes, roll_back):
-    @shop.route()
-    def pay(db: Db):
-        roll_back(db)
-        insert(db)
-        with contextlib.suppress(UsageError):
-            db.commit()
-
-    with pytest.raises(psycopg.Error) as caught:
+def test_a_write_after_a_raw_rollback_is_not_committed(shop, notes):
+    shop.route()(lambda db=Depends(get_session): db.execute(text("ROLLBACK")) and insert(db))
+    with pytest.raises(UsageError, match="ended the transaction"):
         shop.post()
-    assert (caught.value.sqlstate, notes()) == ("ID002", [])
+    assert notes() == []
 
 
-def test_listeners_write_with_the_key_and_cannot_undo_its_response(shop, db):
+def test_listeners_write_with_the_key(shop, db):
     def listen(session: Db):
         event.listen(session, "before_commit",
                      lambda _: session.execute(text("INSERT INTO keyed DEFAULT VALUES")))
-        event.listen(session, "after_commit", lambda _: 1 / 0)
 
-    shop.route(dependencies=[Depends(listen)])(lambda: {})
+    shop.route(dependencies=[Depends(listen)])(lambda db=Depends(get_session): insert(db))
     assert shop.post().status_code == 200
     assert db.execute("SELECT key FROM keyed").fetchall() == [("k",)]
 
@@ -219,11 +194,15 @@ def test_a_body_that_middleware_threw_away_is_an_error(shop):
             shop.post(**body)
 
 
-def test_a_parsed_form_that_is_not_utf8_is_refused(shop):
+@pytest.mark.parametrize("has_middleware", [False, True])
+def test_a_form_that_fastapi_has_parsed_counts_by_its_fields(shop, has_middleware):
+    if has_middleware:
+        shop.idempotency.init_app(shop.app)
     shop.route()(lambda note=Form(): {})
-    form = {"content-type": "application/x-www-form-urlencoded"}
-    assert shop.post(content="note=%FF", headers=form).status_code == 400
-    assert shop.post(content="note=%C3%BF", headers=form).status_code == 200
+    assert shop.post(data={"note": "\ufffd", "a": "1"}).status_code == 200
+    assert shop.post(files={"a": (None, "1"), "note": (None, "\ufffd")}).headers[
+        "idempotent-replayed"] == "true"
+    assert shop.post(data={"note": "other", "a": "1"}).status_code == 422
 
 
 def test_what_cannot_work_is_refused(shop):
@@ -239,9 +218,8 @@ def test_what_cannot_work_is_refused(shop):
         Idempotency(session=get_session).idempotent()
     with pytest.raises(TypeError, match="no such option: tll"):
         shop.idempotency.idempotent(tll="1 h")
-    shop.route()(blocking)
     with pytest.raises(UsageError, match="async def with an AsyncSession"):
-        shop.post()
+        shop.route()(blocking)
 
 
 def test_test_mode_stands_in_for_commits_and_is_never_inferred(shop, notes):

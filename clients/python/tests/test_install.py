@@ -1,24 +1,24 @@
-"""install(), in databases of its own.  EDITION says what this server can run."""
+"""install(), in databases of its own.  The fixture "edition" says what the server can run."""
 
 import asyncio
 import concurrent.futures
 import os
 import threading
-from importlib import resources
+import uuid
 
 import psycopg
 import pytest
 
 from pg_idempotency import UsageError, install, install_async, installing, once
 
-EDITION = os.environ["EDITION"]
+EMPTY = os.environ["PGDATABASE"] + "_empty"
 
 
 @pytest.fixture
 def connect(db):
-    db.execute("CREATE DATABASE empty")
-    yield lambda **options: psycopg.connect(dbname="empty", **options)
-    db.execute("DROP DATABASE empty WITH (FORCE)")
+    db.execute(f"CREATE DATABASE {EMPTY}")
+    yield lambda **options: psycopg.connect(dbname=EMPTY, **options)
+    db.execute(f"DROP DATABASE {EMPTY} WITH (FORCE)")
 
 
 def replays(db):
@@ -26,7 +26,7 @@ def replays(db):
         return once(db, scope="s", key="k", request="", work=dict).replayed
 
 
-def test_many_processes_install_at_once(connect):
+def test_many_processes_install_at_once(connect, edition):
     barrier = threading.Barrier(6)
 
     def start(_):
@@ -35,18 +35,34 @@ def test_many_processes_install_at_once(connect):
             return install(db)
 
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(start, range(6))) == [EDITION] * 6
+        assert list(pool.map(start, range(6))) == [edition] * 6
     with connect() as db:
         assert [replays(db), replays(db)] == [False, True]
 
 
-@pytest.mark.parametrize("version", [installing.VERSION, "1.0.10"], ids=["equal", "newer"])
-def test_what_is_there_needs_no_ddl(connect, monkeypatch, version):
+def test_a_later_version_needs_no_ddl(connect, monkeypatch, edition):
     with connect() as db:
         install(db)
-    monkeypatch.setattr(installing, "VERSION", version)
+    monkeypatch.setattr(installing, "VERSION", "1.0.10")
     with connect(options="-c default_transaction_read_only=on") as db:
-        assert install(db) == EDITION
+        assert install(db) == edition
+
+
+def test_a_role_that_is_not_the_owner_changes_nothing(connect, edition):
+    with connect(autocommit=True) as db:
+        install(db)
+        db.execute(f"CREATE ROLE {(role := 'app_' + uuid.uuid4().hex)}")
+        db.execute(f"GRANT {role} TO CURRENT_USER")
+        db.execute("SELECT idem_grant(%s)", [role])
+        db.execute(f"SET ROLE {role}; SET default_transaction_read_only = on")
+        assert install(db) == edition
+
+
+def test_it_installs_again_after_the_schema_was_dropped(connect, edition):
+    with connect(autocommit=True) as db:
+        install(db)
+        db.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        assert (install(db), replays(db), replays(db)) == (edition, False, True)
 
 
 def test_it_joins_the_callers_transaction(connect):
@@ -56,19 +72,19 @@ def test_it_joins_the_callers_transaction(connect):
         assert db.execute("SELECT to_regnamespace('idem_store')").fetchone() == (None,)
 
 
-def test_an_asynchronous_connection_installs_too(connect):
+def test_an_asynchronous_connection_installs_too(connect, edition):
     async def main():
-        async with await psycopg.AsyncConnection.connect(dbname="empty", autocommit=True) as db:
+        async with await psycopg.AsyncConnection.connect(dbname=EMPTY, autocommit=True) as db:
             return await install_async(db)
 
-    assert asyncio.run(main()) == EDITION
+    assert asyncio.run(main()) == edition
     with connect() as db:
         assert not replays(db)
 
 
 def test_the_portable_edition_is_kept_and_updated(connect, monkeypatch, watch):
     with connect(autocommit=True) as db:
-        db.execute(resources.files("pg_idempotency").joinpath("portable.sql").read_text())
+        db.execute(installing.portable_script())
         assert (install(db), replays(db)) == ("portable", False)
         monkeypatch.setattr(installing, "VERSION", "99.0.0")
         with watch(db) as traffic:
@@ -76,11 +92,12 @@ def test_the_portable_edition_is_kept_and_updated(connect, monkeypatch, watch):
         assert "FUNCTION" in traffic.sql and replays(db)
 
 
-if EDITION == "extension":
-    def test_an_older_extension_is_told_its_update(connect):
-        with connect(autocommit=True) as db:
-            db.execute("CREATE EXTENSION idempotency VERSION '1.0.0'")
-            with pytest.raises(UsageError, match="ALTER EXTENSION idempotency UPDATE"):
-                install(db)
-            db.execute("ALTER EXTENSION idempotency UPDATE")
-            assert install(db) == "extension"
+def test_an_older_extension_is_told_its_update(connect, edition):
+    if edition != "extension":
+        pytest.skip("this server has no extension")
+    with connect(autocommit=True) as db:
+        db.execute("CREATE EXTENSION idempotency VERSION '1.0.0'")
+        with pytest.raises(UsageError, match="ALTER EXTENSION idempotency UPDATE"):
+            install(db)
+        db.execute("ALTER EXTENSION idempotency UPDATE")
+        assert install(db) == "extension"

@@ -14,6 +14,9 @@ class Command(BaseCommand):
     def handle(self, *args: Any, database: str, **options: Any) -> None:
         total = 0
         with connections[database].cursor() as cursor:
-            while deleted := cursor.execute("SELECT idem_purge()").fetchone()[0]:
+            while True:
+                cursor.execute("SELECT idem_purge()")
+                if not (deleted := cursor.fetchone()[0]):
+                    break
                 total += deleted
         self.stdout.write(f"{total} deleted")

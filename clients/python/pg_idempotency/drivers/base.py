@@ -1,0 +1,57 @@
+"""The interface of a driver."""
+
+import contextlib
+import os
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias
+
+from ..queries import Statement
+
+Row: TypeAlias = dict[str, Any]
+State: TypeAlias = Literal["idle", "open", "failed", "lost"]
+
+# How many seconds the server has to take a request to cancel a query.
+CANCEL_TIMEOUT = 1.0
+
+# The server's routine that warns when a commit's wait for a synchronous standby is cancelled.
+STANDBY_WAIT = "SyncRepWaitForLSN"
+
+
+class Driver(ABC):
+    """One connection.  Its methods suspend only if the connection is asynchronous."""
+
+    is_async = False
+    standby_wait_cancelled = False
+
+    @property
+    @abstractmethod
+    def state(self) -> State:
+        """Whether a transaction is open.  This asks the server nothing."""
+
+    @abstractmethod
+    async def send(self, *statements: Statement) -> list[Row]:
+        """Run statements, in one round trip if possible.  Return the first rows that any gives.
+
+        The caller sends BEGIN whenever the state is idle.
+        """
+
+    @abstractmethod
+    def watching_standby(self) -> contextlib.AbstractContextManager[None]:
+        """Set standby_wait_cancelled if a commit inside the block has its wait cancelled."""
+
+    @abstractmethod
+    async def abort(self) -> None:
+        """From another thread or task, cancel the running query and cut the connection."""
+
+
+@contextlib.contextmanager
+def cutting(descriptor: int) -> Iterator[None]:
+    """Shut a socket down after the block, which wakes whoever waits for it."""
+    # The copy stays the same socket, even if its owner closes the original meanwhile.
+    with socket.socket(fileno=os.dup(descriptor)) as copy:
+        try:
+            yield
+        finally:
+            copy.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,144 @@
+"""psycopg 3, synchronous or not, through its wrapper of libpq.
+
+Its cursors would wait for the answer to a BEGIN of their own before they began a pipeline, and
+Django's would write the parameters into the SQL's text.
+"""
+
+import asyncio
+import contextlib
+import selectors
+from collections.abc import Iterator
+from typing import Any
+
+import psycopg
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
+
+from ..coroutines import resolved
+from ..queries import BEGIN, Statement
+from .base import CANCEL_TIMEOUT, STANDBY_WAIT, Driver, Row, State, cutting
+
+STATES: dict[int, State] = {TransactionStatus.IDLE: "idle", TransactionStatus.INERROR: "failed",
+                            TransactionStatus.UNKNOWN: "lost"}
+
+
+class Psycopg(Driver):
+    def __init__(self, connection: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> None:
+        self.connection = connection
+        self.pgconn = connection.pgconn
+        self.is_async = isinstance(connection, psycopg.AsyncConnection)
+
+    @property
+    def state(self) -> State:
+        return STATES.get(self.pgconn.transaction_status, "open")
+
+    async def send(self, *statements: Statement) -> list[Row]:
+        values = Transformer(self.connection)
+        if isinstance(self.connection, psycopg.AsyncConnection):
+            async with self.connection.lock:
+                results = await self.exchange(statements, values)
+        else:
+            with self.connection.lock:
+                results = await self.exchange(statements, values)
+
+        for result in results:
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise psycopg.errors.error_from_result(result, values.encoding)
+        for result in results:
+            if result.ntuples:
+                names = [(result.fname(column) or b"").decode() for column in range(result.nfields)]
+                values.set_pgresult(result)
+                return values.load_rows(0, result.ntuples, lambda row: dict(zip(names, row)))
+        return []
+
+    async def exchange(self, statements: tuple[Statement, ...],
+                       values: psycopg.abc.Transformer) -> list[PGresult]:
+        pgconn = self.pgconn
+        queue = [(self.text_of(statement).encode(values.encoding),
+                  values.dump_sequence(statement.parameters,
+                                       [PyFormat.AUTO] * len(statement.parameters)),
+                  values.types, values.formats) for statement in statements]
+        try:
+            # A lone statement with no parameters may be a script, which no pipeline takes.
+            if len(statements) == 1 and not statements[0].parameters:
+                pgconn.send_query(queue[0][0])
+                return await self.results(until=None)
+            pgconn.enter_pipeline_mode()
+            for query in queue:
+                pgconn.send_query_params(*query)
+            pgconn.pipeline_sync()
+            results = await self.results(until=ExecStatus.PIPELINE_SYNC)
+            pgconn.exit_pipeline_mode()
+            return results
+        except BaseException:
+            # Answers may be outstanding, so nobody can use this connection again.
+            if self.state != "lost":
+                with contextlib.suppress(psycopg.Error, OSError):
+                    await self.abort()
+            pgconn.finish()
+            raise
+
+    def text_of(self, statement: Statement) -> str:
+        if statement is not BEGIN:
+            return statement.sql
+        level = self.connection.isolation_level
+        return ("BEGIN" + (f" ISOLATION LEVEL {level.name.replace('_', ' ')}" if level else "")
+                + (" READ ONLY" if self.connection.read_only else ""))
+
+    async def results(self, until: ExecStatus | None) -> list[PGresult]:
+        pgconn, results = self.pgconn, list[PGresult]()
+        while pgconn.flush():
+            await self.ready(writing=True)
+            pgconn.consume_input()
+        while True:
+            while pgconn.is_busy():
+                await self.ready(writing=False)
+                pgconn.consume_input()
+            result = pgconn.get_result()
+            if (result.status if result else None) == until:
+                return results
+            if result:
+                results.append(result)
+            elif self.state == "lost":
+                raise psycopg.OperationalError("the connection is lost")
+
+    async def ready(self, writing: bool) -> None:
+        """Wait until the socket can be read or, if we are writing, written."""
+        descriptor = self.pgconn.socket
+        if not self.is_async:
+            with Selector() as selector:
+                selector.register(descriptor,
+                                  selectors.EVENT_READ | (selectors.EVENT_WRITE if writing else 0))
+                selector.select()
+            return
+
+        loop, event = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(descriptor, event.set)
+        if writing:
+            loop.add_writer(descriptor, event.set)
+        try:
+            await event.wait()
+        finally:
+            loop.remove_reader(descriptor)
+            if writing:
+                loop.remove_writer(descriptor)
+
+    @contextlib.contextmanager
+    def watching_standby(self) -> Iterator[None]:
+        def notice(diagnostic: psycopg.errors.Diagnostic) -> None:
+            self.standby_wait_cancelled |= diagnostic.source_function == STANDBY_WAIT
+
+        self.connection.add_notice_handler(notice)
+        try:
+            yield
+        finally:
+            self.connection.remove_notice_handler(notice)
+
+    async def abort(self) -> None:
+        with cutting(self.pgconn.socket):
+            await resolved(self.connection.cancel_safe(timeout=CANCEL_TIMEOUT))
+
+
+# For one socket poll() takes the fewest system calls, but Windows lacks it.
+Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)

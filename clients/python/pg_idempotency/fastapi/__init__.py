@@ -1,0 +1,149 @@
+"""FastAPI with SQLAlchemy: def with a Session, or async def with an AsyncSession.
+
+The wrapper is the endpoint itself, so it runs after every dependency and after validation.
+"""
+
+import contextlib
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import fastapi
+from fastapi.encoders import jsonable_encoder
+from sqlalchemy.orm import Session, scoped_session
+from typing_extensions import Unpack
+
+from .. import leases, request
+from ..coroutines import run_now
+from ..errors import UsageError
+from ..options import CommonOptions, Duration, Options, Route, Secrets, Webhook, interval
+from ..sqlalchemy.engines import Junction
+from ..sqlalchemy.transaction import EngineTransaction
+from .application import protect
+from .exchange import Context, FastapiExchange, from_fastapi
+
+__all__ = ["Idempotency"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+WRONG_KIND = "use def with a Session, and async def with an AsyncSession"
+
+
+class Idempotency:
+    """The wrappers, for an application's engine or its dependency for a session, or both.
+
+    scope is the dependency that gives the caller.  Other options are the default for each route.
+    """
+
+    def __init__(self, *, session: Callable[..., Any] | None = None, engine: Any = None,
+                 scope: Callable[..., Any] | None = None, test_mode: bool = False,
+                 **defaults: Unpack[Options]) -> None:
+        if session is None and engine is None:
+            raise UsageError("give engine, or session: the dependency that gives the session")
+        if engine is not None:
+            Junction.of(getattr(engine, "sync_engine", engine))
+        self.session, self.engine, self.scope, self.test_mode = session, engine, scope, test_mode
+        self.defaults = defaults
+        self.jobs: dict[str, leases.Job] = {}
+        self.wrappers: list[Any] = []
+
+    def init_app(self, app: fastapi.FastAPI) -> None:
+        """Limit bodies before FastAPI reads them, check the routes, and add to OpenAPI."""
+        protect(app, self.wrappers)
+
+    def idempotent(self, *, scope: Callable[..., Any] | None = None, required: bool = True,
+                   **options: Unpack[Options]) -> Callable[[F], F]:
+        """Run an endpoint once for each key, in one transaction with that key and its response."""
+        return self._wrap(Route(self.defaults | options, required), scope, request.serve)
+
+    def webhook(self, *, scope: str | Callable[[fastapi.Request], Any], provider: str,
+                secrets: Secrets | Callable[..., Any], tolerance: Duration | None = None,
+                **options: Unpack[CommonOptions]) -> Callable[[F], F]:
+        """Verify a delivery, and run the endpoint once for each event."""
+        hook = Webhook(scope, provider, secrets, tolerance)
+        return self._wrap(Route.of_webhook(hook, self.defaults, options), None, request.serve)
+
+    def leased(self, name: str, work: Callable[[Any], Any], *, lease: Duration = "60 s",
+               scope: Callable[..., Any] | None = None, adopt: leases.Adopt | None = None,
+               **options: Unpack[Options]) -> Callable[[F], F]:
+        """Take a lease, and run work(lease) with what the endpoint returns as its input."""
+        async def run(attempt: leases.AsyncLease) -> Any:
+            return from_fastapi(await work(attempt) if inspect.iscoroutinefunction(work)
+                                else work(leases.Lease(attempt)))
+
+        route = Route(self.defaults | options)
+        job = leases.Job(name, work, interval("lease", lease), run, adopt, route, jsonable_encoder)
+        return self._wrap(route, scope, job.register(self.jobs).serve)
+
+    async def finish_abandoned_async(self, session: object) -> list[leases.Finished]:
+        """As finish_abandoned(), with an AsyncSession."""
+        return await leases.finish_abandoned(
+            EngineTransaction(Route({}), self.test_mode, self.engine, [session]), self.jobs)
+
+    def finish_abandoned(self, session: object) -> list[leases.Finished]:
+        """Run the work of each lease that has lapsed."""
+        return run_now(self.finish_abandoned_async(session))
+
+    def _wrap(self, route: Route, scope: Callable[..., Any] | None,
+              serve: request.Serve) -> Callable[[Any], Any]:
+        scope = None if route.webhook else scope or self.scope
+        if scope is None and not route.webhook:
+            raise UsageError("give scope: a dependency that returns the authenticated caller")
+
+        async def context(http: fastapi.Request, shared: fastapi.Response,
+                          tasks: fastapi.BackgroundTasks, **given: Any) -> Context:
+            return Context(http, shared, tasks, given.get("caller"), given.get("session"))
+
+        depend(context, inspect.signature(context), caller=scope, session=self.session)
+
+        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+            is_async = inspect.iscoroutinefunction(function)
+            signature = inspect.signature(function)
+            # An older FastAPI would look for the names of string annotations in this module.
+            with contextlib.suppress(NameError):
+                signature = inspect.signature(function, eval_str=True)
+            self._check(function, signature)
+
+            @functools.wraps(function)
+            async def wrapper(*, idempotency_context: Context,
+                              **arguments: Any) -> fastapi.Response:
+                given = [*arguments.values(), idempotency_context.session]
+                transaction = EngineTransaction(route, self.test_mode, self.engine, given)
+                if transaction.is_async != is_async:
+                    raise UsageError(WRONG_KIND)
+                return await FastapiExchange(function, arguments, idempotency_context,
+                                             transaction).run(serve)
+
+            depend(wrapper, signature, idempotency_context=context)
+            setattr(wrapper, "idempotency_route", route)
+            self.wrappers.append(wrapper)
+            return wrapper
+        return decorate
+
+    def _check(self, function: Callable[..., Any], signature: inspect.Signature) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise UsageError("an endpoint that yields streams its response after the wrapper has "
+                             "returned: return a StreamingResponse")
+        kinds = [typing.get_args(it.annotation)[0] if hasattr(it.annotation, "__metadata__")
+                 else it.annotation for it in signature.parameters.values()]
+        is_async = inspect.iscoroutinefunction(function)
+        if self.engine is not None:
+            is_wrong = is_async != self.engine.dialect.is_async
+        elif is_async:
+            is_wrong = (inspect.isgeneratorfunction(self.session) or Session in kinds
+                        or scoped_session in kinds)
+        else:
+            is_wrong = any(hasattr(kind, "sync_session_class") for kind in kinds)
+        if is_wrong:
+            raise UsageError(f"{function.__name__}: {WRONG_KIND}")
+
+
+def depend(function: Callable[..., Any], signature: inspect.Signature,
+           **dependencies: Callable[..., Any] | None) -> None:
+    """Give a function a signature, with those dependencies that are not None added to it."""
+    setattr(function, "__signature__", signature.replace(parameters=[
+        *(it for it in signature.parameters.values() if it.kind != it.VAR_KEYWORD),
+        *(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=fastapi.Depends(call))
+          for name, call in dependencies.items() if call)]))

@@ -1,0 +1,105 @@
+"""What a decorator cannot do in FastAPI, which reads a body before it calls any dependency."""
+
+import inspect
+from typing import Any
+
+import fastapi
+from starlette.middleware import Middleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .. import forms, openapi
+from ..errors import UsageError
+from ..messages import Refusal
+from ..options import Outcome, Route
+from .exchange import FORM_BYTES, IS_READING, request_of, to_fastapi
+from .rendering import routes_of
+
+
+def protect(app: fastapi.FastAPI, wrappers: list[Any]) -> None:
+    def start(app: ASGIApp, owner: fastapi.FastAPI = app) -> ASGIApp:
+        check_routes(owner, wrappers)
+        return lambda scope, receive, send: (
+            Delivery(scope, receive, send).through(app) if scope["type"] == "http"
+            else app(scope, receive, send))
+
+    # The last is the innermost, so the application's middleware sees our refusals.
+    app.user_middleware.append(Middleware(start))
+    build_document = app.openapi
+
+    def document() -> dict[str, Any]:
+        built = build_document()
+        for it in routes_of(app):
+            if route := route_of(getattr(it, "endpoint", None)):
+                for method, operation in built["paths"].get(it.path_format, {}).items():
+                    if method.upper() in it.methods - {"GET", "HEAD"}:
+                        openapi.describe(operation, route)
+        return built
+
+    setattr(app, "openapi", document)
+
+
+def route_of(endpoint: object) -> Route | None:
+    return getattr(endpoint, "idempotency_route", None)
+
+
+def check_routes(app: fastapi.FastAPI, wrappers: list[Any]) -> None:
+    endpoints = [it.endpoint for it in routes_of(app) if getattr(it, "endpoint", None)]
+    protected = {inspect.unwrap(it) for it in endpoints if route_of(it)}
+    for wrapper in wrappers:
+        if wrapper.__wrapped__ in endpoints and inspect.unwrap(wrapper) not in protected:
+            raise UsageError(f"{wrapper.__name__} is not protected: put the decorator of "
+                             "pg_idempotency below that of the route")
+
+
+class Delivery:
+    """One request's body, which is refused as soon as it passes its route's limits."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope, self.receive, self.send = scope, receive, send
+        self.size = 0
+        self.refusal: fastapi.Response | None = None
+
+    async def through(self, app: ASGIApp) -> None:
+        await app(self.scope, self.receive_or_refuse, self.send_unless_refused)
+        if self.refusal:
+            await self.refusal(self.scope, self.receive, self.send)
+
+    async def send_unless_refused(self, message: Message) -> None:
+        if not self.refusal:
+            await self.send(message)
+
+    async def receive_or_refuse(self) -> Message:
+        # By the time that anything asks for the body, the router has chosen the endpoint.
+        endpoint = getattr(self.scope.get("route"), "endpoint", None)
+        if not endpoint or not (route := route_of(endpoint)):
+            return await self.receive()
+        try:
+            return await self.receive_within_limits(route)
+        except Refusal as refusal:
+            if IS_READING in self.scope:
+                raise
+            status = refusal.response.status
+            route.report(Outcome(endpoint.__name__, refusal.code, status, 0, None, None, refusal))
+            self.refusal = to_fastapi(refusal.response.shaped(route.refusal))
+            raise fastapi.HTTPException(status) from refusal
+
+    async def receive_within_limits(self, route: Route) -> Message:
+        request = request_of(fastapi.Request(self.scope), route)
+        if FORM_BYTES in self.scope or not (request.key or route.required):
+            return await self.receive()
+        request.check_length()
+
+        chunks = []
+        while (message := await self.receive())["type"] == "http.request":
+            chunks.append(message.get("body", b""))
+            self.size += len(chunks[-1])
+            if self.size > route.body_limit:
+                raise Refusal.too_large()
+            if not forms.is_form(request.content_type):
+                break
+            if not message.get("more_body"):
+                body = self.scope[FORM_BYTES] = b"".join(chunks)
+                if not route.webhook and forms.has_too_many_fields(request.content_type, body):
+                    raise Refusal.too_many_fields()
+                return {"type": "http.request", "body": body}
+        return message

@@ -1,0 +1,137 @@
+"""Flask with SQLAlchemy, or with Flask-SQLAlchemy."""
+
+import functools
+import inspect
+import io
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import flask
+from typing_extensions import Unpack
+from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
+from werkzeug.wrappers import Response as WerkzeugResponse
+
+from . import forms, purging, request
+from .coroutines import run_now
+from .errors import UsageError
+from .messages import Refusal, Request, Response, joined, sent_target
+from .options import CommonOptions, Duration, Options, Route, Secrets, Webhook
+from .sqlalchemy.transaction import EngineTransaction
+
+__all__ = ["Idempotency"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Idempotency:
+    """The wrappers, for an application's engine or its scoped session, or both.
+
+    scope is a function of the request that gives the caller.  Other options are the default for
+    each route.
+    """
+
+    def __init__(self, *, session: Any = None, engine: Any = None,
+                 scope: Callable[[flask.Request], str] | None = None, test_mode: bool = False,
+                 **defaults: Unpack[Options]) -> None:
+        if session is None and engine is None:
+            raise UsageError("give engine, or session: a scoped session such as db.session")
+        self.session, self.engine, self.scope, self.test_mode = session, engine, scope, test_mode
+        self.defaults = defaults
+
+    def idempotent(self, *, scope: Callable[[flask.Request], str] | None = None,
+                   required: bool = True, **options: Unpack[Options]) -> Callable[[F], F]:
+        """Run a view once for each key, in one transaction with that key and its response."""
+        return self._wrap(Route(self.defaults | options, required), scope, request.serve)
+
+    def webhook(self, *, scope: str | Callable[[flask.Request], str], provider: str,
+                secrets: Secrets | Callable[..., Secrets], tolerance: Duration | None = None,
+                **options: Unpack[CommonOptions]) -> Callable[[F], F]:
+        """Verify a delivery, and run the view once for each event."""
+        hook = Webhook(scope, provider, secrets, tolerance)
+        return self._wrap(Route.of_webhook(hook, self.defaults, options), None, request.serve)
+
+    def _wrap(self, route: Route, scope: Callable[[flask.Request], str] | None,
+              serve: request.Serve) -> Callable[[Any], Any]:
+        scope = scope or self.scope
+        if scope is None and not route.webhook:
+            raise UsageError("give scope: a function of the request that returns the caller")
+
+        def decorate(view: Callable[..., Any]) -> Callable[..., Any]:
+            if inspect.iscoroutinefunction(view):
+                raise UsageError("Flask runs an async view in a loop of its own: make it a def")
+
+            @functools.wraps(view)
+            def wrapper(*args: Any, **kwargs: Any) -> WerkzeugResponse:
+                transaction = EngineTransaction(route, self.test_mode, self.engine, [self.session])
+                exchange = FlaskExchange(view.__name__, lambda: view(*args, **kwargs), scope,
+                                         transaction)
+                response = to_flask(run_now(exchange.respond(serve)))
+                purging.purge_in_a_thread(transaction)
+                return response
+            return wrapper
+        return decorate
+
+
+class FlaskExchange(request.Exchange):
+    def __init__(self, name: str, view: Callable[[], Any], scope: object,
+                 transaction: EngineTransaction) -> None:
+        http: Any = flask.request
+        route = transaction.route
+        target = sent_target(http.environ) or http.script_root + http.full_path.removesuffix("?")
+        super().__init__(name, http, Request(http.method, target, http.headers,
+                                             http.headers.get(route.header), route.body_limit),
+                         transaction)
+        self.view, self.scope_of = view, scope
+
+    async def caller(self) -> object:
+        return await self.option(self.scope_of)
+
+    async def read(self) -> None:
+        http, request = self.http, self.request
+        try:
+            # A chunked body has no length to check beforehand.
+            if request.length is None and (start := http.stream.read(request.limit + 1)):
+                while len(start) <= request.limit and (more := http.stream.read(1 << 20)):
+                    start += more
+                http.stream = io.BytesIO(start)
+            body = http.get_data()
+        except RequestEntityTooLarge:
+            raise Refusal.too_large() from None
+        except ClientDisconnected:
+            raise Refusal(400, "body_invalid", "The request's body did not arrive whole.") from None
+
+        if not body and forms.is_form(request.content_type) and not self.route.webhook:
+            request.take_parsed((dict(http.form.lists()), {
+                name: [forms.upload(it.filename, it.content_type, it.stream) for it in files]
+                for name, files in http.files.lists()}))
+        elif body and len(body) < (request.length or 0) and not http.content_encoding:
+            raise Refusal(400, "body_invalid", "The body is shorter than its Content-Length.")
+        else:
+            request.take(body, verbatim=bool(self.route.webhook))
+
+    async def call(self) -> object:
+        value = self.view()
+        return await self.render(value) if isinstance(value, (tuple, WerkzeugResponse)) else value
+
+    async def render(self, value: Any) -> Response:
+        return from_flask(value, self.transaction.check_time)
+
+
+def from_flask(value: Any, check_time: Callable[[], None] = lambda: None) -> Response:
+    response = flask.make_response(value)
+    if response.is_streamed:
+        body = joined(response.iter_encoded(), check_time)
+        if close := getattr(response.response, "close", None):
+            response.call_on_close(close)
+        response.set_data(body)
+    return Response(response.status_code, list(response.headers), b"".join(response.iter_encoded()),
+                    response)
+
+
+def to_flask(response: Response) -> WerkzeugResponse:
+    if isinstance(response.native, WerkzeugResponse):
+        return response.native
+    made = flask.current_app.response_class(response.body, response.status)
+    del made.headers["content-type"]
+    made.headers.extend(response.headers)
+    return made

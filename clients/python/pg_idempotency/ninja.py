@@ -1,0 +1,119 @@
+"""Django Ninja.  The decorators go below the operation's, and run after its authentication."""
+
+import functools
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, TypeVar
+
+from django.db import DEFAULT_DB_ALIAS, connections
+from ninja.decorators import decorate_view
+from ninja.errors import HttpError
+from ninja.utils import contribute_operation_callback
+from typing_extensions import Unpack
+
+from . import openapi, request
+from .django import check_view, defaults, scope_of_user
+from .django.exchange import DjangoExchange, from_response, to_response
+from .django.transaction import DjangoTransaction
+from .errors import UsageError
+from .messages import Response
+from .options import CommonOptions, Duration, Options, Route, Secrets, Webhook
+
+__all__ = ["idempotent", "user_scope", "webhook"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def user_scope(request: Any) -> str:
+    """The default scope: the user whom the operation's authentication, or else Django's, gave."""
+    user = getattr(request, "auth", None) or getattr(request, "user", None)
+    if user is not None and not hasattr(user, "is_authenticated"):
+        raise UsageError("request.auth is not a user: give the decorator a scope")
+    if user is None or not user.is_authenticated:
+        raise HttpError(403, "A request with an idempotency key needs an authenticated user.")
+    return scope_of_user(user)
+
+
+class NinjaExchange(DjangoExchange):
+    """Only Ninja can make a response of a value, and it does so after the view has returned.
+
+    So the exchange is suspended at that point, with its transaction open.
+    """
+
+    serving: Coroutine[Any, Any, Response]
+
+    async def render(self, value: object) -> Response:
+        return from_response(await Rendered(value), check_time=self.transaction.check_time)
+
+    def resume(self, step: Callable[..., Any], *arguments: object) -> Any:
+        """Return the view's value if Ninja must render it, and otherwise the response."""
+        transaction: Any = self.transaction
+        self.http.idempotency_exchange = None
+        try:
+            with connections[transaction.using].wrap_database_errors:
+                value = step(*arguments)
+        except StopIteration as end:
+            transaction.purge()
+            return to_response(end.value)
+        self.http.idempotency_exchange = self
+        return value
+
+
+class Rendered:
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __await__(self) -> Generator[object, object, object]:
+        return (yield self.value)
+
+
+def finishing(run: Callable[..., Any]) -> Callable[..., Any]:
+    """This stands around the whole operation, and hands its response to a suspended exchange."""
+    @functools.wraps(run)
+    def finish(http: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            response = run(http, *args, **kwargs)
+        except Exception as error:
+            if exchange := getattr(http, "idempotency_exchange", None):
+                return exchange.resume(exchange.serving.throw, error)
+            raise
+        exchange = getattr(http, "idempotency_exchange", None)
+        return exchange.resume(exchange.serving.send, response) if exchange else response
+    return finish
+
+
+def wrap(route: Route, scope: Callable[[Any], str] | None, using: str, serve: request.Serve,
+         durable: bool = False) -> Callable[[Any], Any]:
+    def decorate(view: Any) -> Any:
+        check_view(view)
+        if any("operation" in name and not isinstance(value, list)
+               for name, value in vars(view).items()):
+            raise UsageError(f"{view.__name__} is not protected: put the decorator of "
+                             "pg_idempotency below that of the operation")
+
+        @functools.wraps(view)
+        def wrapper(http: Any, *args: Any, **kwargs: Any) -> Any:
+            exchange = NinjaExchange(view.__qualname__, http, lambda: view(http, *args, **kwargs),
+                                     scope, DjangoTransaction(route, using, durable))
+            exchange.serving = exchange.respond(serve)
+            return exchange.resume(exchange.serving.send, None)
+
+        def document(operation: Any) -> None:
+            operation.openapi_extra = openapi.describe(dict(operation.openapi_extra or {}), route)
+
+        contribute_operation_callback(wrapper, document)
+        return decorate_view(finishing)(wrapper)
+    return decorate
+
+
+def idempotent(*, scope: Callable[[Any], str] = user_scope, required: bool = True,
+               using: str = DEFAULT_DB_ALIAS, **options: Unpack[Options]) -> Callable[[F], F]:
+    """Run an operation once for each key, in one transaction with that key and its response."""
+    return wrap(Route(defaults() | options, required), scope, using, request.serve)
+
+
+def webhook(*, scope: str | Callable[[Any], str], provider: str,
+            secrets: Secrets | Callable[..., Secrets], tolerance: Duration | None = None,
+            using: str = DEFAULT_DB_ALIAS, **options: Unpack[CommonOptions]) -> Callable[[F], F]:
+    """Verify a delivery, and run the operation once for each event."""
+    hook = Webhook(scope, provider, secrets, tolerance)
+    return wrap(Route.of_webhook(hook, defaults(), options), None, using, request.serve)

@@ -1,0 +1,233 @@
+"""One request: reserve, run the handler, complete, commit, and only then answer.
+
+Every decision about a key is the database's.
+"""
+
+import asyncio
+import json
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+from . import queries
+from .ambient import To
+from .drivers import Row
+from .errors import Unavailable, UsageError, logger, sqlstate_of
+from .messages import Refusal, Request, Response, to_json
+from .options import Outcome, checked_scope, secrets_of
+from .queries import Statement
+from .transaction import Transaction
+
+Serve: TypeAlias = Callable[["Exchange"], Awaitable[Response]]
+Delivery: TypeAlias = tuple[str, str, str, bytes, list[str], str, Any]
+
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")
+TRIES = 5
+
+
+class Exchange(ABC):
+    """A request on its way to a response.  Each framework has a subclass."""
+
+    def __init__(self, name: str, http: Any, request: Request, transaction: Transaction) -> None:
+        self.name = name  # The handler's, for logs and metrics.
+        self.http = http  # The framework's request.
+        self.request = request
+        self.transaction = transaction
+        self.route = transaction.route
+        self.outcome: str | None = None  # Unless this is set, the transaction's end says it.
+        self.scope: str | None = None
+        self.key: str | None = None
+        self.description: Any = None
+
+    @abstractmethod
+    async def caller(self) -> object:
+        """The scope, as the application gives it."""
+
+    @abstractmethod
+    async def read(self) -> None:
+        """Give the request its body."""
+
+    @abstractmethod
+    async def call(self) -> object:
+        """Run the handler.  If it returns one of the framework's responses, return ours for it."""
+
+    @abstractmethod
+    async def render(self, value: object) -> Response:
+        """Make a response of a value, as the framework would after the wrapper has returned."""
+
+    async def option(self, given: Any) -> Any:
+        """The value of an option that may be a function of the request."""
+        return given(self.http) if callable(given) else given
+
+    async def respond(self, serve: Serve) -> Response:
+        """Serve the request within its time, and answer for whatever is not the handler's fault."""
+        transaction, start = self.transaction, time.monotonic()
+        response = failure = None
+        try:
+            with transaction.timed():
+                try:
+                    response = await serve(self)
+                finally:
+                    await transaction.rollback()
+            # A final response was committed, or commit() raised.  Any other may be the timeout's.
+            if not transaction.committed:
+                transaction.check_time()
+        except (Exception, asyncio.CancelledError) as error:
+            response = self.answer_for(failure := error)
+            if response is None:
+                raise
+        finally:
+            outcome = self.outcome or ("committed" if transaction.committed else "rolled_back")
+            self.route.report(Outcome(self.name, outcome, response.status if response else None,
+                                      time.monotonic() - start, self.scope, self.key, failure))
+        return response
+
+    def answer_for(self, error: BaseException) -> Response | None:
+        if self.transaction.timed_out:
+            return self.timeout()
+        if isinstance(error, Refusal):
+            self.outcome = error.code
+            return error.response.shaped(self.route.refusal)
+        if isinstance(error, Unavailable):
+            logger.error("%s is answered with 503", self.name, exc_info=error)
+            return self.refuse("unavailable", "The database is unavailable.")
+        self.outcome = "error"
+        return None
+
+    def timeout(self) -> Response:
+        return self.refuse("timeout", "The request has taken too long.")
+
+    def refuse(self, code: str, detail: str) -> Response:
+        self.outcome = code
+        return Response.problem(503, code, f"{detail} Retry the request unchanged.").shaped(
+            self.route.refusal)
+
+    async def describe(self) -> Any:
+        """Read the request.  Return its scope or, for a webhook, what describe_webhook() does."""
+        if self.description is None:
+            await self.describe_early()
+        if isinstance(self.description, Exception):
+            raise self.description
+        return self.description
+
+    async def describe_early(self) -> None:
+        """An adapter calls this if the request cannot be read from the handler's thread."""
+        try:
+            self.description = await (self.describe_webhook() if self.route.webhook
+                                      else self.describe_keyed())
+        except Exception as error:
+            self.description = error
+
+    async def describe_keyed(self) -> str:
+        request, route = self.request, self.route
+        if request.key is None and not route.prepare and (
+                not route.required or request.method in SAFE_METHODS):
+            return "-"
+        scope = checked_scope(await self.caller())
+        if request.key is not None:
+            request.check_length()
+            if route.request:
+                request.count_as(await self.option(route.request))
+            else:
+                await self.read()
+        return scope
+
+    async def describe_webhook(self) -> Delivery:
+        """Read a delivery.  Return the arguments of queries.receive(), but for its ttl."""
+        request, webhook = self.request, self.route.webhook
+        assert webhook
+        request.check_length()
+        await self.read()
+        return (checked_scope(await self.option(webhook.scope)), webhook.provider,
+                to_json(list(request.headers.items())), request.body,
+                secrets_of(await self.option(webhook.secrets)), request.target.partition("?")[2],
+                webhook.tolerance)
+
+    async def ask(self, statement: Statement) -> Row:
+        """Begin the transaction with a reservation, again if a duplicate has just committed."""
+        for _ in range(TRIES):
+            try:
+                (result,) = await self.transaction.run(statement)
+                self.scope, self.key = result["scope"], result["key"]
+                return result
+            except Exception as error:
+                if sqlstate_of(error) == "25001":
+                    raise UsageError("the option isolation comes too late for a transaction that "
+                                     "began before the wrapper: take the view out of it with "
+                                     "transaction.non_atomic_requests()") from error
+                if sqlstate_of(error) != "40001":
+                    raise
+            # What the application did before the wrapper cannot be done again.
+            if self.transaction.is_inherited:
+                break
+            await self.transaction.rollback()
+        raise Unavailable("the key could not be reserved, because of serialization failures")
+
+    async def reserve(self, statement: Callable[[str, bytes], Statement]) -> Row:
+        """Reserve the key with statement(target, body)."""
+        request = self.request
+        first = await self.ask(statement(request.target + request.suffix, request.body))
+        for target, body in request.former if first["outcome"] == "mismatch" else ():
+            result = await self.ask(statement(target, body))
+            if result["outcome"] == "new":
+                await self.transaction.rollback()
+                break
+            if result["outcome"] != "mismatch":
+                return result
+        return first
+
+    async def answer(self, result: Row) -> Response:
+        """End the transaction, and return the response that a result with a status gives."""
+        if self.transaction.is_open:
+            await self.transaction.commit()  # A replay's commit waits for a synchronous standby.
+        response = Response.of(result)
+        if result["outcome"] in ("replay", "duplicate"):
+            self.outcome = "replayed"
+            return response
+        self.outcome = json.loads(response.body or "{}").get("code", result["outcome"])
+        return response.shaped(self.route.refusal)
+
+    async def conclude(self, reservation: Row, response: Response) -> Response:
+        """Commit a final response with the handler's work.  Any other is rolled back later."""
+        transaction = self.transaction
+        if (self.route.is_final(response, json.loads(reservation["final"]))
+                and not transaction.wants_rollback()):
+            await transaction.commit(*() if reservation["outcome"] == "unkeyed"
+                                     else (completion(reservation, response),))
+        return response
+
+
+def completion(reservation: Row, response: Response) -> Statement:
+    return queries.complete(reservation["scope"], reservation["key"], int(response.status),
+                            *response.storable(), reservation["role"])
+
+
+async def serve(exchange: Exchange) -> Response:
+    """Run a plain handler, or a webhook's, once for each key."""
+    request, route, transaction = exchange.request, exchange.route, exchange.transaction
+    if route.webhook:
+        delivery: Delivery = await exchange.describe()
+        result = await exchange.ask(queries.receive(*delivery, route.ttl))
+    else:
+        scope = await exchange.describe()
+        result = await exchange.reserve(lambda target, body: queries.reserve(
+            scope, request.method, target, request.key, body, route.required, route.ttl,
+            route.wait))
+    if result["status"] is not None:
+        return await exchange.answer(result)
+    if result["outcome"] == "resumed":
+        raise UsageError("this key has an unfinished lease, which only its job may finish")
+
+    await transaction.prepare(result["scope"])
+    with transaction.leading(To.TRANSACTION):
+        value = await exchange.call()
+        response = value if isinstance(value, Response) else await exchange.render(value)
+    await exchange.conclude(result, response)
+
+    if (transaction.committed and result["outcome"] == "new" and not transaction.queried
+            and not route.has_warned):
+        route.has_warned = True
+        logger.warning("%s gave a final answer and made no query in its transaction: if it writes "
+                       "through another engine or thread, a retry can repeat that", exchange.name)
+    return response
