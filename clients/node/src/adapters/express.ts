@@ -4,7 +4,7 @@ import type { NextFunction, Request, RequestHandler, Response } from 'express';
 import type { PoolClient } from 'pg';
 
 import { type Job, type LeaseOptions, leaseServer } from '../jobs/lease.js';
-import { bodyLimitOf, headerOf, type Options, type WebhookOptions } from '../options.js';
+import type { Options, WebhookOptions } from '../options.js';
 import type { Server } from '../request/exchange.js';
 import { requestServer, type WebhookEvent, webhookServer, type Work } from '../request/serve.js';
 import { draftOf } from './draft.js';
@@ -54,15 +54,11 @@ function route<Req extends Request, Db, Extra extends unknown[]>(
   };
 }
 
-function record(options: Pick<Options<never>, 'header' | 'bodyLimit' | 'request'>): void {
-  if (!options.request) recordBodies(headerOf(options), bodyLimitOf(options));
-}
-
 /** Runs a handler once for each Idempotency-Key, in one transaction with that key. */
 export function idempotent<Req extends Request = Request, Db = PoolClient>(
   options: Options<Req, Db>, handler: Handler<Req, Db, []>,
 ): RequestHandler {
-  record(options);
+  recordBodies(options);
   return route<Req, Db, []>(requestServer(options), handler);
 }
 
@@ -77,6 +73,6 @@ export function webhook<Req extends Request = Request, Db = PoolClient>(
 export function leased<Input, Req extends Request = Request>(
   options: LeaseOptions<Req, Input>, job: Job<Input>,
 ): RequestHandler {
-  record(options);
+  recordBodies(options);
   return route<Req, PoolClient, []>(leaseServer(options, job));
 }

@@ -16,7 +16,7 @@ import type { Bounds, Server } from '../request/exchange.js';
 import {
   type Draft, requestServer, type WebhookEvent, webhookServer, type Work,
 } from '../request/serve.js';
-import { inCallersContext, outside } from '../transaction/ambient.js';
+import { inCallersContext, outsideContext } from '../transaction/ambient.js';
 import { DraftHeaders, draftOf, type HeaderStore, setHeaders } from './draft.js';
 import { bodyOf } from './stream.js';
 import { answerOfResponse, wholeBody } from './web.js';
@@ -146,7 +146,9 @@ function draft(
     },
     send(payload: unknown) {
       // The hooks that this runs are not the handler.
-      if (!sent && held.has(reply) && !leaving.has(reply)) outside(() => reply.send(payload));
+      if (!sent && held.has(reply) && !leaving.has(reply)) {
+        outsideContext().run(() => { reply.send(payload); });
+      }
       sent = true;
       return view;
     },

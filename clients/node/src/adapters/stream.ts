@@ -4,6 +4,7 @@ import { subscribe } from 'node:diagnostics_channel';
 import type { IncomingMessage } from 'node:http';
 import { finished } from 'node:stream';
 
+import { bodyLimitOf, headerOf, type Options } from '../options.js';
 import type { Body } from '../request/describe.js';
 import { incomplete, tooLarge } from '../request/refusal.js';
 
@@ -42,17 +43,22 @@ function record(message: unknown): void {
 }
 
 /**
- * Keeps the body of each request that has this header, up to the largest limit that was given, for
- * as long as that request lives.
+ * Keeps the body of each request that has a route's key header, up to the largest limit of any
+ * route, for as long as that request lives.
  *
  * A parser that runs before the wrapper keeps no bytes, and its result cannot stand in for them:
  * JSON.parse() rounds numbers, a validator drops members and adds defaults, and an upload is moved
  * to disk. Node's server announces a request here before any middleware has seen it.
  */
-export function recordBodies(header: string, limit: number): void {
+export function recordBodies(
+  options: Pick<Options<never>, 'header' | 'bodyLimit' | 'request'>,
+): void {
+  if (options.request) return;
+
+  const header = headerOf(options);
   if (keyHeaders.length === 0) subscribe('http.server.request.start', record);
   if (!keyHeaders.includes(header)) keyHeaders.push(header);
-  recordingLimit = Math.max(recordingLimit, limit);
+  recordingLimit = Math.max(recordingLimit, bodyLimitOf(options));
 }
 
 /** Reads a body that nobody has begun to read, and puts it back for the next reader. */

@@ -27,7 +27,12 @@ export class Context {
   constructor(readonly driver: Driver | undefined, public target: Target) {}
 
   run<Result>(work: () => Result): Result {
-    return storage.run(this, work);
+    return storage.run(this, () => {
+      // An ORM's query starts only when it is awaited, and that must happen in here.
+      const result = work();
+      const isLazy = typeof (result as { then?: unknown } | null)?.then === 'function';
+      return isLazy ? Promise.resolve(result) as Result : result;
+    });
   }
 }
 
@@ -74,9 +79,13 @@ export function lenderFor(driver: Driver): Lender | undefined {
   return undefined;
 }
 
+export function outsideContext(): Context {
+  return new Context(undefined, 'bare');
+}
+
 /** Runs code whose queries on the pool commit by themselves, whatever becomes of the request. */
-export function outside<Result>(work: () => Result): Result {
-  return new Context(undefined, 'bare').run(work);
+export async function outside<Result>(work: () => Result | PromiseLike<Result>): Promise<Result> {
+  return outsideContext().run(work);
 }
 
 /**
