@@ -32,7 +32,7 @@ const app = Fastify({
   ajv: { customOptions: { coerceTypes: false } },
 });
 await app.register(idempotency);
-await app.register(compress);
+await app.register(compress, { globalDecompression: false });
 await app.register(formbody);
 await app.register(multipart, { attachFieldsToBody: 'keyValues' });
 

@@ -75,7 +75,7 @@ export interface Options<Request, Db = PoolClient> extends RouteOptions<Request,
   /** The header that has the key. By default `Idempotency-Key`. */
   header?: string;
   /** What a retry must repeat, in place of the body: bytes, text, or anything else as JSON. */
-  request?: From<Request, unknown>;
+  request?: (request: Request, body: Buffer) => unknown;
   /** Whether a request without a key is refused. By default it is. */
   required?: boolean;
   /** How long to wait for a duplicate in progress before answering 409. */

@@ -238,7 +238,8 @@ for (const pipeline of [false, true]) describe(`with pipeline: ${pipeline}`, () 
       await pay(pool, 'undone');
       if (++arrived === 2) full.open();
       await full;
-      await outside(() => transaction((client) => pay(client, 'audit').then(() => pay(pool, 'audit'))));
+      await outside(() =>
+        transaction((client) => pay(client, 'audit').then(() => pay(pool, 'audit'))));
       fail();
     };
     await Promise.all(['a', 'b'].map((key) =>
@@ -266,11 +267,11 @@ for (const pipeline of [false, true]) describe(`with pipeline: ${pipeline}`, () 
   test("callbacks run in their caller's context, whoever opened the connection", async () => {
     const storage = new AsyncLocalStorage();
     const byCallbacks = (db) => new Promise((resolve) => db.query('SELECT', () =>
-      pool.query({ text: 'SELECT', callback: () => pool.connect((error, client, release) =>
+      pool.query('SELECT', () => pool.connect((error, client, release) =>
         client.query('SELECT $1::int', [1], () => {
           release();
           resolve(pay(pool, storage.getStore()));
-        })) })));
+        })))));
     await assert.rejects(storage.run('a', serve, (db) => byCallbacks(db).then(fail)), /declined/);
     await storage.run('unwrapped', byCallbacks, pool);
     await storage.run('b', serve, byCallbacks);

@@ -21,7 +21,7 @@ class Payments {
   async create({ note, then }) {
     await pay(pool, note);
     if (then === 'conflict') throw new ConflictException();
-    if (then === 'abort') await pool.query('SET CONSTRAINTS ALL DEFERRED; INSERT INTO once VALUES (1), (1)');
+    if (then === 'abort') await pool.query('INSERT INTO once VALUES (1), (1)');
     return { note, then, secret: 'hidden' };
   }
 
@@ -34,7 +34,7 @@ class Payments {
     return pay(pool).then(gate);
   }
 }
-await pool.query('CREATE TABLE once (n integer UNIQUE DEFERRABLE)');
+await pool.query('CREATE TABLE once (n integer UNIQUE INITIALLY DEFERRED)');
 
 function decorate(name, decorators, parameter) {
   const { prototype } = Payments;
@@ -74,7 +74,8 @@ await app.listen(0, '127.0.0.1');
 after(() => app.close());
 
 const url = await app.getUrl();
-const post = (body, headers, path = '/') => fetch(request(JSON.stringify(body), headers, url + path));
+const post = (body, headers, path = '/') =>
+  fetch(request(JSON.stringify(body), headers, url + path));
 
 test('what is stored is the response that Nest made', async () => {
   const responses = [await post({ note: 'a' }), await post({ note: 'a' })];
@@ -123,5 +124,6 @@ test('the OpenAPI document has the header and the refusals', () => {
                    [[['header', 'Idempotency-Key', true]], '201,400,409,413,422,503']);
   assert.deepEqual(summaryOf(paths['/hand']),
                    [[['header', 'X-Key', false]], '202,400,409,413,422,503']);
-  assert.ok(paths['/'].post.responses[422].content['application/problem+json'].schema.properties.code);
+  const { schema } = paths['/'].post.responses[422].content['application/problem+json'];
+  assert.ok(schema.properties.code);
 });

@@ -50,11 +50,7 @@ function record(message: unknown): void {
  * JSON.parse() rounds numbers, a validator drops members and adds defaults, and an upload is moved
  * to disk. Node's server announces a request here before any middleware has seen it.
  */
-export function recordBodies(
-  options: Pick<Options<never>, 'header' | 'bodyLimit' | 'request'>,
-): void {
-  if (options.request) return;
-
+export function recordBodies(options: Pick<Options<never>, 'header' | 'bodyLimit'>): void {
   const header = headerOf(options);
   if (keyHeaders.length === 0) subscribe('http.server.request.start', record);
   if (!keyHeaders.includes(header)) keyHeaders.push(header);

@@ -66,16 +66,20 @@ export async function describe<Request>(
     ? '-' : checkedScope(await options.scope(request));
   const keyed: Keyed = { scope, method, target, header, content: EMPTY };
   if (header === null) return keyed;
-  if (options.request) return { ...keyed, content: bytesOf(await options.request(request)) };
 
   const limit = bodyLimitOf(options);
   const body = await incoming.body(limit);
-  if ('form' in body) return asForm(keyed, await formOf(body.form));
+  const chosen = async (bytes: Buffer): Promise<Keyed> =>
+    ({ ...keyed, content: bytesOf(await options.request?.(request, bytes)) });
+  if ('form' in body) {
+    return options.request ? chosen(EMPTY) : asForm(keyed, await formOf(body.form));
+  }
 
   const coding = headers['content-encoding'];
   keyed.content = checkedLength('decoded' in body ? body.decoded : body, limit);
   const isEncoded = keyed.content === body && body.length > 0 && isDecodable(coding);
   const content = isEncoded ? await decodedBody(body, coding as string, limit) : keyed.content;
+  if (options.request) return chosen(content);
 
   const form = formIn(content, String(headers['content-type']));
   if (!form && !isEncoded) return keyed;
