@@ -90,9 +90,10 @@ def test_an_interrupted_task_leaves_no_server_and_no_files():
 
 def test_the_suite_can_interrupt_a_task_when_it_is_a_background_job():
     script = """if True:
-        import subprocess, conftest
-        conftest.pytest_configure(None)
+        import subprocess
+        from harness import fixtures
+        fixtures.pytest_configure(None)
         print(subprocess.run(["sh", "-c", "kill -INT $$"]).returncode)
-        conftest.cleanup.close()"""
+        fixtures.cleanup.close()"""
     status = run("sh", "-c", '"$0" -c "$1" & wait $!', sys.executable, script, cwd=ROOT / "test")
     assert int(status) == -signal.SIGINT
