@@ -9,7 +9,7 @@ from .drivers import Driver
 from .errors import UsageError
 from .plain import connection_of
 
-Edition = Literal["extension", "portable"]
+Edition = Literal["extension", "portable", "offline"]
 
 VERSION = "1.2.0"
 
@@ -48,6 +48,11 @@ async def install_edition(driver: Driver) -> Edition:
 
 async def install_async(db: object) -> Edition:
     """As install(), for an asynchronous connection or session."""
+    if type(db).__name__ == "MockConnection":  # Alembic is writing a script.
+        from .sqlalchemy.offline import write
+        write(db, queries.install_offline(portable_script(), VERSION))
+        return "offline"
+
     driver, _ = await connection_of(db)
     if driver.state != "idle":
         return await install_edition(driver)

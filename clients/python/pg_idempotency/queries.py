@@ -120,3 +120,29 @@ INSTALLED = Statement("""
             WHERE nspname = 'idem_store' AND proname = 'portable_version') AS owns_portable""")
 PORTABLE_VERSION = Statement("SELECT idem_store.portable_version() AS version")
 CREATE_EXTENSION = Statement("CREATE EXTENSION idempotency")
+
+
+def install_offline(script: str, version: str) -> str:
+    """A statement that chooses as install() does, for a script that someone runs later."""
+    return f"""DO $install$
+DECLARE
+    ours CONSTANT integer[] := string_to_array('{version}', '.');
+    present record;
+BEGIN
+    PERFORM FROM ({INSTALL_LOCK.sql}) AS lock;
+    {INSTALLED.sql} INTO present;
+    IF string_to_array(present.extension, '.')::integer[] < ours THEN
+        RAISE 'this package needs idempotency {version}: run ALTER EXTENSION idempotency UPDATE';
+    ELSIF present.extension IS NOT NULL THEN
+        RETURN;
+    ELSIF present.owns_portable IS NOT NULL THEN
+        IF (string_to_array(idem_store.portable_version(), '.')::integer[], true)
+           > (ours, present.owns_portable) THEN
+            RETURN;
+        END IF;
+    ELSIF string_to_array(present.offered, '.')::integer[] >= ours THEN
+        {CREATE_EXTENSION.sql};
+        RETURN;
+    END IF;
+    EXECUTE $script${script}$script$;
+END $install$"""

@@ -17,7 +17,7 @@ import psycopg
 import pytest
 
 import harness
-from pg_idempotency import install, installing, purging
+from pg_idempotency import install, installing, purging, queries
 
 DATABASE = "shop_" + uuid.uuid4().hex
 for name in [name for name in os.environ if name.startswith("PG") and name != "PG_CONFIG"]:
@@ -86,6 +86,12 @@ def no_purging():
     with contextlib.ExitStack() as paused:
         paused.enter_context(purging.under_way)
         yield paused.close
+
+
+@pytest.fixture
+def short_lock_waits(monkeypatch):
+    monkeypatch.setattr(queries, "LIMIT_LOCK_WAITS",
+                        queries.Statement(queries.LIMIT_LOCK_WAITS.sql.replace("3 s", "50 ms")))
 
 
 @pytest.fixture

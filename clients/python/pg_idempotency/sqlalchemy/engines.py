@@ -55,7 +55,8 @@ class Junction:
             return self.spare.connect()
         if lead.to is To.TRANSACTION or lead.transaction.test_mode and lead.transaction.is_open:
             joining.set(lead.transaction.new_member())
-            return self.members.connect()
+            lead.transaction.members.append(member := self.members.connect())
+            return member
         return self.connect_to_pool()
 
     def check(self, cursor: object, sql: str, parameters: object, context: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy
 from sqlalchemy import event
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
 from .. import queries
 from ..ambient import To, current
@@ -45,6 +45,8 @@ class EngineTransaction(Transaction):
         self.handle = self.given[0] if self.given else engine
         self.sessions: list[Session] = []
         self.others: set[Session] = set()  # Those that the application has begun by itself.
+        # Were a member collected as garbage, its rollback could interrupt another's statement.
+        self.members: list[object] = []
         if not test_mode and any(isinstance(bind, sqlalchemy.Connection) for bind in binds):
             raise UsageError("the session is bound to a connection, whose transaction is not ours "
                              "to commit: bind it to an engine, or in a test set test_mode")
@@ -64,6 +66,7 @@ class EngineTransaction(Transaction):
             while begun:  # Their transactions cannot become ours.
                 commit_keeping_objects(begun.pop())
         self.is_inherited = bool(begun)
+        self.inherited = [innermost(session) for session in begun]
 
         self.cleanup = contextlib.ExitStack()
         if self.is_nested:
@@ -122,8 +125,13 @@ class EngineTransaction(Transaction):
 
     def commit_sessions(self) -> None:
         for session in self.sessions:
-            if session.in_transaction():
-                session.commit()
+            if not (begun := innermost(session)):
+                continue
+            if (begun.origin is not SessionTransactionOrigin.AUTOBEGIN
+                    and begun not in self.inherited):
+                raise UsageError("the handler answered inside a transaction that it had begun, and "
+                                 "had not committed")
+            session.commit()
         if self.is_nested:  # A test's session commits a savepoint of its own, and not its member.
             self.pooled.commit()
         if any(has_changes(session) for session in self.others if self.is_ours(session)):
@@ -145,6 +153,7 @@ class EngineTransaction(Transaction):
     async def release(self, committed: bool, broken: bool) -> None:
         self.savepoints.has_ended = True
         self.others.clear()
+        self.members.clear()
         await call(self.is_async, self.disconnect, committed, broken)
 
     def disconnect(self, committed: bool, broken: bool) -> None:
@@ -183,6 +192,10 @@ def unavailable_on_error() -> Iterator[None]:
                 type(error).__module__.startswith("asyncpg")):
             raise Unavailable("no connection could be had") from error
         raise
+
+
+def innermost(session: Session) -> SessionTransaction | None:
+    return session.get_nested_transaction() or session.get_transaction()
 
 
 def has_changes(session: Session) -> bool:
