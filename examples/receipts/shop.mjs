@@ -1,11 +1,9 @@
-// A payment through a lease, whose receipt is enqueued in the transaction that records it.
-
-import { setTimeout as sleep } from 'node:timers/promises';
+// A payment as a job, whose receipt is enqueued in the transaction that records it.
 
 import express from 'express';
 import pg from 'pg';
 import PgBoss from 'pg-boss';
-import { finishAbandoned, install } from 'pg-idempotency';
+import { install, startWorker } from 'pg-idempotency';
 import { leased } from 'pg-idempotency/express';
 
 const { PORT = 3000, SERVICES_URL = 'http://127.0.0.1:3001' } = process.env;
@@ -76,8 +74,5 @@ express()
   }, payment))
   .listen(PORT, '127.0.0.1');
 
-// The finisher, for payments whose client did not retry.
-for (;; await sleep(10_000)) {
-  await finishAbandoned({ pool }, [payment]).then(
-    (leases) => leases.forEach((lease) => console.log(lease)), console.error);
-}
+// It finishes the payments whose client did not retry.
+startWorker({ pool, onOutcome: console.log }, [payment]);

@@ -5,12 +5,14 @@ import { buffer } from 'node:stream/consumers';
 import compression from 'compression';
 import express from 'express';
 import multer from 'multer';
-import { idempotent, leased, webhook } from 'pg-idempotency/express';
+import { idempotent, inbox, leased, webhook } from 'pg-idempotency/express';
 
+import { jobsOf } from './jobs.mjs';
 import * as shop from './shop.mjs';
 
 const options = { pool: shop.pool, scope: (req) => req.user };
 const forbidden = () => Object.assign(new Error('forbidden'), { status: 403 });
+const jobs = jobsOf(forbidden);
 
 function send(res, { status, headers, json, bytes, chunks }) {
   res.status(status).set(headers);
@@ -40,7 +42,8 @@ app.use(compression(), withSwitch, (req, res, next) => {
   next();
 });
 
-app.post('/finish', async (req, res) => res.json(await shop.finish()));
+app.post('/finish', async (req, res) => res.json(await jobs.finish()));
+app.post('/inbox', inbox(shop.webhookOptions, jobs.event));
 app.post('/webhook', webhook(shop.webhookOptions, async (req, res, db, event) => {
   send(res, await shop.payAndObey(db, JSON.parse(event.body).note, forbidden, 200));
 }));
@@ -56,8 +59,9 @@ for (const [path, more] of shop.paymentRoutes((req) => req.body.note)) {
 }
 app.post('/once', validated, async (req, res) =>
   send(res, await shop.payOnce(req.get('idempotency-key'), req.body.note)));
-app.post('/charges', validated,
-         leased({ ...options, input: (req) => ({ note: req.body.note }) }, shop.charge));
+for (const [path, job, more] of jobs.routes((req) => req.body)) {
+  app.post(path, validated, leased({ ...options, ...more }, job));
+}
 
 app.post('/raw', async (req, res, next) => {
   if (req.get('x-do') === 'drain') await buffer(req);

@@ -8,12 +8,14 @@ import compress from '@fastify/compress';
 import formbody from '@fastify/formbody';
 import multipart from '@fastify/multipart';
 import Fastify from 'fastify';
-import { idempotency, idempotent, leased, webhook } from 'pg-idempotency/fastify';
+import { idempotency, idempotent, inbox, leased, webhook } from 'pg-idempotency/fastify';
 
+import { jobsOf } from './jobs.mjs';
 import * as shop from './shop.mjs';
 
 const options = { pool: shop.pool, scope: (request) => request.user };
 const forbidden = () => Object.assign(new Error('forbidden'), { statusCode: 403 });
+const jobs = jobsOf(forbidden);
 const schema = {
   body: { type: 'object', required: ['note'], properties: { note: { type: 'string' } } },
 };
@@ -58,8 +60,9 @@ for (const [path, more] of shop.paymentRoutes(({ body }) => body.note)) {
 }
 app.post('/once', { schema }, async ({ headers, body }, reply) =>
   send(reply, await shop.payOnce(headers['idempotency-key'], body.note)));
-app.post('/charges', { schema },
-         leased({ ...options, input: ({ body }) => ({ note: body.note }) }, shop.charge));
+for (const [path, job, more] of jobs.routes(({ body }) => body)) {
+  app.post(path, { schema }, leased({ ...options, ...more }, job));
+}
 
 app.post('/form', idempotent(options, async ({ body }, reply, db) => {
   const note = `${body.note}${body.file ?? ''}`;
@@ -71,9 +74,10 @@ await app.register(async (unparsed) => {
   unparsed.removeAllContentTypeParsers();
   unparsed.addContentTypeParser('*', (request, payload, done) => done(null));
 
-  unparsed.post('/finish', shop.finish);
+  unparsed.post('/finish', jobs.finish);
   unparsed.post('/raw', idempotent(options, async (request, reply, db) =>
     send(reply, await shop.echo(db, await buffer(request.raw)))));
+  unparsed.post('/inbox', inbox(shop.webhookOptions, jobs.event));
   unparsed.post('/webhook', webhook(shop.webhookOptions, async (request, reply, db, event) =>
     send(reply, await shop.payAndObey(db, JSON.parse(event.body).note, forbidden, 200))));
 });

@@ -5,12 +5,14 @@ import { Hono } from 'hono';
 import { compress } from 'hono/compress';
 import { HTTPException } from 'hono/http-exception';
 import { validator } from 'hono/validator';
-import { idempotent, leased, webhook } from 'pg-idempotency/hono';
+import { idempotent, inbox, leased, webhook } from 'pg-idempotency/hono';
 
+import { jobsOf } from './jobs.mjs';
 import * as shop from './shop.mjs';
 
 const options = { pool: shop.pool, scope: (c) => c.get('user') };
 const forbidden = () => new HTTPException(403);
+const jobs = jobsOf(forbidden);
 const validated = validator('json', (body, c) => typeof body?.note === 'string'
   ? { note: body.note } : c.json({ error: 'note must be a string' }, 400));
 
@@ -30,7 +32,8 @@ app.use(compress(), (c, next) => {
   return shop.switches.run(c.req.header('x-do'), next);
 });
 
-app.post('/finish', async (c) => c.json(await shop.finish()));
+app.post('/finish', async (c) => c.json(await jobs.finish()));
+app.post('/inbox', inbox(shop.webhookOptions, jobs.event));
 app.post('/webhook', webhook(shop.webhookOptions, async (c, db) =>
   send(c, await shop.payAndObey(db, (await c.req.json()).note, forbidden, 200))));
 
@@ -47,8 +50,9 @@ for (const [path, more] of shop.paymentRoutes((c) => c.req.valid('json').note)) 
 }
 app.post('/once', validated, async (c) =>
   send(c, await shop.payOnce(c.req.header('idempotency-key'), c.req.valid('json').note)));
-app.post('/charges', validated,
-         leased({ ...options, input: (c) => c.req.valid('json') }, shop.charge));
+for (const [path, job, more] of jobs.routes((c) => c.req.json())) {
+  app.post(path, validated, leased({ ...options, ...more }, job));
+}
 
 app.post('/raw', idempotent(options, async (c, db) =>
   send(c, await shop.echo(db, Buffer.from(await c.req.arrayBuffer())))));

@@ -4,14 +4,12 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { brotliCompressSync, gzipSync } from 'node:zlib';
 
 import pg from 'pg';
-import {
-  afterCommit, finishAbandoned, InProgressError, MismatchError, once, outside,
-} from 'pg-idempotency';
+import { afterCommit, InProgressError, MismatchError, once, outside } from 'pg-idempotency';
 
 export const port = Number(process.env.PORT);
 export const pool = new pg.Pool({ max: 2, pipeline: true }).on('error', console.error);
 
-/** The X-Do header of the request that is being served. A job is given no request. */
+/** The X-Do header of the request that is being served. */
 export const switches = new AsyncLocalStorage();
 
 export const webhookOptions = { pool, scope: 'shop', provider: 'github', secrets: 'conformance' };
@@ -43,10 +41,10 @@ export function authenticate(path, header = '') {
 
 export const ECHOED = { 'x-request-id': 'x-request-id', origin: 'access-control-allow-origin' };
 
-export async function pay(db, note) {
+export async function pay(db, note, chosen = switches.getStore()) {
   const { rows } = await db.query(
     'INSERT INTO payments (note, switch) VALUES ($1, $2) RETURNING id::int',
-    [note, switches.getStore()]);
+    [note, chosen]);
   return rows[0].id;
 }
 
@@ -125,30 +123,4 @@ export async function payOnce(key, note) {
   } finally {
     db.release();
   }
-}
-
-async function callGateway(step, key) {
-  const response = await fetch(`${process.env.GATEWAY_URL}/${step}`, {
-    method: 'POST', headers: { 'idempotency-key': key }, body: '{}',
-  });
-  if (response.status !== 200) throw new Error(`the gateway answered ${response.status}`);
-  return response.json();
-}
-
-export const charge = {
-  name: 'charge',
-  lease: '60 s',
-  async run({ note }, lease) {
-    const authorize = await lease.step('authorize', (key) => callGateway('authorize', key));
-    if (authorize?.declined) return Response.json({}, { status: 402 });
-
-    const capture = await lease.step('capture', (key) => callGateway('capture', key));
-    const id = await pay(await lease.begin(), note);
-    return Response.json({ id, note, authorize, capture }, { status: 201 });
-  },
-};
-
-export async function finish() {
-  const finished = await switches.run(undefined, () => finishAbandoned({ pool }, [charge]));
-  return { finished: finished.length };
 }

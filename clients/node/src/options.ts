@@ -32,6 +32,9 @@ export interface Outcome {
   status?: number;
   scope?: string;
   key?: string;
+  /** A job's name, and the number of its attempt if one has run. */
+  job?: string;
+  attempt?: number;
   milliseconds: number;
   error?: unknown;
 }

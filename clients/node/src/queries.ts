@@ -205,4 +205,128 @@ export const CREATE_EXTENSION: Statement = { text: 'CREATE EXTENSION idempotency
 
 // Jobs
 
-export { sql };
+/** What the database is told of a job. */
+export interface JobTerms {
+  name: string;
+  lease?: Duration;
+  deadline?: Duration;
+  ttl?: Duration;
+}
+
+/** The answer to a request for a job. If it has a token, an attempt may run. */
+export interface Grant extends Reservation {
+  token: string | null;
+  attempt: number;
+  /** Seconds since 1970. */
+  created: string;
+  progress: string;
+}
+
+export function reserveJob(
+  { name, lease, deadline, ttl }: JobTerms, { scope, method, target, header, content }: Keyed,
+  wait?: Duration,
+): Statement {
+  return sql`
+    SELECT outcome, key, status, headers::text, body, body_binary, token::text, attempt,
+           extract(epoch FROM created_at)::text AS created, progress::text,
+           idem_http_final()::text AS final, current_setting('role') AS role,
+           pg_backend_pid() AS pid, current_setting('synchronous_standby_names') <> '' AS standby
+    FROM idem_store.job_reserve(${name}, ${scope}, ${method}, ${target}, ${header},
+                                ${content}::bytea, ${interval(ttl)}::text::interval,
+                                ${interval(wait)}::text::interval,
+                                ${interval(lease)}::text::interval,
+                                ${interval(deadline)}::text::interval)`;
+}
+
+export function receiveJob(
+  { name, lease, deadline, ttl }: JobTerms, { scope, headers, body, secrets, query }: Delivery,
+  { provider, tolerance }: { provider: string; tolerance?: Duration },
+): Statement {
+  return sql`
+    SELECT outcome, key, status, headers::text, body, body_binary, token::text, attempt,
+           extract(epoch FROM created_at)::text AS created, progress::text,
+           current_setting('role') AS role, pg_backend_pid() AS pid
+    FROM idem_store.job_receive(${name}, ${scope}, ${provider}, ${headers}::text::jsonb,
+                                ${body}::bytea, ${secrets}, ${query},
+                                ${interval(tolerance)}::text::interval,
+                                ${interval(ttl)}::text::interval,
+                                ${interval(lease)}::text::interval,
+                                ${interval(deadline)}::text::interval)`;
+}
+
+export interface DueJob {
+  scope: string;
+  key: string;
+  name: string;
+}
+
+export const DUE_JOBS: Statement = { text: 'SELECT scope, key, name FROM idem_store.job_due()' };
+
+export function claimJob(
+  { name, lease, deadline, ttl }: JobTerms, { scope, key }: DueJob,
+): Statement {
+  return sql`
+    SELECT outcome, key, token::text, attempt, extract(epoch FROM created_at)::text AS created,
+           progress::text, current_setting('role') AS role, pg_backend_pid() AS pid
+    FROM idem_store.job_claim(${name}, ${scope}, ${key}, ${interval(lease)}::text::interval,
+                              ${interval(deadline)}::text::interval,
+                              ${interval(ttl)}::text::interval)`;
+}
+
+/** An attempt's hold on its job, and the role that its statements need. */
+export interface Hold {
+  scope: string;
+  key: string | null;
+  token: string | null;
+  role: string;
+}
+
+export function startJob(
+  { scope, key, token, role }: Hold, input: string, wrote: boolean, final?: string,
+): Statement {
+  return sql`
+    SELECT idem_store.job_start(${scope}, ${key}, ${token}, ${input}, ${wrote},
+                                ${final}::text::jsonb) IS NULL
+    FROM pg_catalog.set_config('role', ${role}, true)`;
+}
+
+export function callStep({ scope, key, token }: Hold, skipped: number, step: string): Statement {
+  return sql`
+    SELECT idem_store.job_call(${scope}, ${key}, ${token}, ${skipped}, ${step}) AS downstream`;
+}
+
+export function renewJob({ scope, key, token }: Hold): Statement {
+  return sql`SELECT idem_store.job_renew(${scope}, ${key}, ${token}) IS NULL`;
+}
+
+export function enterJob({ scope, key, token }: Hold, skipped: number): Statement {
+  return sql`SELECT idem_store.job_enter(${scope}, ${key}, ${token}, ${skipped}) IS NULL`;
+}
+
+export function saveStep({ scope, key, token, role }: Hold, step: string, json: string): Statement {
+  return sql`
+    SELECT idem_store.job_save(${scope}, ${key}, ${token}, ${step}, ${json}) IS NULL
+    FROM pg_catalog.set_config('role', ${role}, true)`;
+}
+
+export function completeJob({ scope, key, token, role }: Hold, stored: Stored): Statement {
+  return sql`
+    SELECT idem_store.job_complete(${scope}, ${key}, ${token}, ${stored.status},
+                                   ${stored.body}::bytea, ${stored.headers}::text::jsonb) IS NULL
+    FROM pg_catalog.set_config('role', ${role}, true)`;
+}
+
+/** Why an attempt has no final response: it has another response, or a cause. */
+export interface Setback extends Partial<Stored> {
+  cause?: string;
+  error?: string;
+}
+
+export function failJob(
+  { scope, key, token }: Hold, skipped: number, { cause, error, status, body, headers }: Setback,
+): Statement {
+  return sql`
+    SELECT outcome, status, headers::text, body, body_binary
+    FROM idem_store.job_fail(${scope}, ${key}, ${token}, ${skipped}, ${cause}, ${error}, ${status},
+                             ${body}::bytea, ${headers}::text::jsonb)`;
+}

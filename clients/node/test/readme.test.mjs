@@ -38,7 +38,7 @@ test('Hono', async () => {
 
 test('a gateway', async () => {
   const { POST, finish } = await example('charges.mjs');
-  await assert.rejects(POST(request(PAYMENT)), /timed out/);
+  assert.equal((await POST(request(PAYMENT))).status, 503);
   await finish();
   assert.ok(isReplay(await POST(request(PAYMENT))));
   assert.deepEqual([gateway.keys, await notes()], [Array(2).fill(gateway.keys[0]), ['42']]);

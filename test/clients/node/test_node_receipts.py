@@ -17,8 +17,8 @@ PAUSE = """CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql
 PAUSED = """SELECT (SELECT pid FROM pg_stat_activity
                     WHERE datname = current_database() AND wait_event = 'advisory' LIMIT 1)"""
 
-CHARGED = ("idem_store.keys", "FOR EACH ROW WHEN (NEW.progress -> 'steps' ? 'charge')")
-ENQUEUED = ("idem_store.keys", "FOR EACH ROW WHEN (NEW.status IS NOT NULL)")
+CHARGED = ("idem_store.keys", "FOR EACH ROW WHEN (NEW.progress -> 'saved' = '1')")
+ENQUEUED = ("idem_store.keys", "FOR EACH ROW WHEN (NEW.kind = 'request' AND NEW.status = 201)")
 COMMITTING = ("payments", "INITIALLY DEFERRED FOR EACH ROW")
 MAILED = ("pgboss.job", "FOR EACH ROW WHEN (NEW.state = 'completed')")
 

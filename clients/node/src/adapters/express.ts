@@ -3,7 +3,10 @@
 import type { NextFunction, Request, RequestHandler, Response } from 'express';
 import type { PoolClient } from 'pg';
 
-import { type Job, type LeaseOptions, leaseServer } from '../jobs/lease.js';
+import { type InboxOptions, inboxServer } from '../jobs/inbox.js';
+import type { InboxJob, Job } from '../jobs/job.js';
+import { type LeaseOptions, leaseServer } from '../jobs/leased.js';
+import type { Saved } from '../jobs/saved.js';
 import type { Options, WebhookOptions } from '../options.js';
 import type { Server } from '../request/exchange.js';
 import { requestServer, type WebhookEvent, webhookServer, type Work } from '../request/serve.js';
@@ -70,9 +73,16 @@ export function webhook<Req extends Request = Request, Db = PoolClient>(
 }
 
 /** Runs a job that calls another service, under a lease on the Idempotency-Key. */
-export function leased<Input, Req extends Request = Request>(
-  options: LeaseOptions<Req, Input>, job: Job<Input>,
+export function leased<Input, Req extends Request = Request, Db = PoolClient>(
+  options: LeaseOptions<Req, Input, Db>, job: Job<Saved<Input>, Db>,
 ): RequestHandler {
   recordBodies(options);
-  return route<Req, PoolClient, []>(leaseServer(options, job));
+  return route<Req, Db, []>(leaseServer(options, job));
+}
+
+/** Verifies a webhook, commits its event and acknowledges it, and then runs a job. */
+export function inbox<Req extends Request = Request, Db = PoolClient>(
+  options: InboxOptions<Req, Db>, job: InboxJob<Db>,
+): RequestHandler {
+  return route<Req, Db, []>(inboxServer(options, job));
 }

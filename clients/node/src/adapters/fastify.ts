@@ -7,7 +7,10 @@ import type {
 } from 'fastify';
 import type { PoolClient } from 'pg';
 
-import { type Job, type LeaseOptions, leaseServer } from '../jobs/lease.js';
+import { type InboxOptions, inboxServer } from '../jobs/inbox.js';
+import type { InboxJob, Job } from '../jobs/job.js';
+import { type LeaseOptions, leaseServer } from '../jobs/leased.js';
+import type { Saved } from '../jobs/saved.js';
 import { ignore } from '../log.js';
 import type { Options, WebhookOptions } from '../options.js';
 import type { Answer } from '../request/answer.js';
@@ -237,8 +240,15 @@ export function webhook<Generic extends RouteGenericInterface, Db = PoolClient>(
 }
 
 /** Runs a job that calls another service, under a lease on the Idempotency-Key. */
-export function leased<Input, Generic extends RouteGenericInterface>(
-  options: LeaseOptions<FastifyRequest<Generic>, Input>, job: Job<Input>,
+export function leased<Input, Generic extends RouteGenericInterface, Db = PoolClient>(
+  options: LeaseOptions<FastifyRequest<Generic>, Input, Db>, job: Job<Saved<Input>, Db>,
 ): Route<Generic> {
-  return route<Generic, PoolClient, []>(options, leaseServer(options, job));
+  return route<Generic, Db, []>(options, leaseServer(options, job));
+}
+
+/** Verifies a webhook, commits its event and acknowledges it, and then runs a job. */
+export function inbox<Generic extends RouteGenericInterface, Db = PoolClient>(
+  options: InboxOptions<FastifyRequest<Generic>, Db>, job: InboxJob<Db>,
+): Route<Generic> {
+  return route<Generic, Db, []>(options, inboxServer(options, job));
 }

@@ -2,11 +2,15 @@
 
 import type { PoolClient } from 'pg';
 
-import { type Job, type LeaseOptions, leaseServer } from '../jobs/lease.js';
+import { type InboxOptions, inboxServer } from '../jobs/inbox.js';
+import type { InboxJob, Job } from '../jobs/job.js';
+import { type LeaseOptions, leaseServer } from '../jobs/leased.js';
+import type { Saved } from '../jobs/saved.js';
 import type { Options, WebhookOptions } from '../options.js';
+import type { Incoming } from '../request/describe.js';
 import type { Server } from '../request/exchange.js';
 import { requestServer, type WebhookEvent, webhookServer, type Work } from '../request/serve.js';
-import { answerOfResponse, incomingOf, peekAtBody, responseOf } from './web.js';
+import { answerOfResponse, incomingOf, peekAtBody, redirectIn, responseOf } from './web.js';
 
 type Handler<Req, Db, Rest extends unknown[]> =
   (request: Req, db: Db, ...rest: Rest) => Response | Promise<Response>;
@@ -14,19 +18,15 @@ type Handler<Req, Db, Rest extends unknown[]> =
 /** What the framework passes after the request, such as a route's parameters, is passed on. */
 type Route<Req, Rest extends unknown[]> = (request: Req, ...rest: Rest) => Promise<Response>;
 
-/** Next.js's redirect() answers by throwing an error, whose digest has the URL and the status. */
-function redirectIn(error: unknown): Response {
-  const digest = (error as { digest?: unknown } | null)?.digest;
-  const match = /^NEXT_REDIRECT;\w+;(.*);(\d{3});$/s.exec(typeof digest === 'string' ? digest : '');
-  if (!match) throw error;
-  return new Response(null, { status: Number(match[2]), headers: { location: match[1] } });
+function peekedAt<Req extends Request>(request: Req): Incoming<Req> {
+  return incomingOf(request, request, (limit) => peekAtBody(request, limit));
 }
 
 function route<Req extends Request, Db, Extra extends unknown[], Rest extends unknown[]>(
   serve: Server<Req, Work<Db, Extra>>, handler: Handler<Req, Db, [...Extra, ...Rest]>,
 ): Route<Req, Rest> {
   return async (request, ...rest) => responseOf(await serve(
-    incomingOf(request, request, (limit) => peekAtBody(request, limit)),
+    peekedAt(request),
     async (bounds, db, ...extra) => {
       let response;
       try {
@@ -59,10 +59,17 @@ export function webhook<
 }
 
 /** Runs a job that calls another service, under a lease on the Idempotency-Key. */
-export function leased<Input, Req extends Request = Request>(
-  options: LeaseOptions<Req, Input>, job: Job<Input>,
-): Route<Req, []> {
+export function leased<
+  Input, Req extends Request = Request, Rest extends unknown[] = [], Db = PoolClient,
+>(options: LeaseOptions<Req, Input, Db, Rest>, job: Job<Saved<Input>, Db>): Route<Req, Rest> {
   const serve = leaseServer(options, job);
-  return async (request) => responseOf(await serve(
-    incomingOf(request, request, (limit) => peekAtBody(request, limit)), undefined));
+  return async (request, ...rest) => responseOf(await serve(peekedAt(request), undefined, rest));
+}
+
+/** Verifies a webhook, commits its event and acknowledges it, and then runs a job. */
+export function inbox<Req extends Request = Request, Db = PoolClient>(
+  options: InboxOptions<Req, Db>, job: InboxJob<Db>,
+): Route<Req, []> {
+  const serve = inboxServer(options, job);
+  return async (request) => responseOf(await serve(peekedAt(request), undefined));
 }

@@ -4,7 +4,10 @@ import type { Context } from 'hono';
 import type { StatusCode } from 'hono/utils/http-status';
 import type { PoolClient } from 'pg';
 
-import { type Job, type LeaseOptions, leaseServer } from '../jobs/lease.js';
+import { type InboxOptions, inboxServer } from '../jobs/inbox.js';
+import type { InboxJob, Job } from '../jobs/job.js';
+import { type LeaseOptions, leaseServer } from '../jobs/leased.js';
+import type { Saved } from '../jobs/saved.js';
 import type { Options, WebhookOptions } from '../options.js';
 import type { Body } from '../request/describe.js';
 import type { Server } from '../request/exchange.js';
@@ -74,8 +77,15 @@ export function webhook<C extends Context = Context, Db = PoolClient>(
 }
 
 /** Runs a job that calls another service, under a lease on the Idempotency-Key. */
-export function leased<Input, C extends Context = Context>(
-  options: LeaseOptions<C, Input>, job: Job<Input>,
+export function leased<Input, C extends Context = Context, Db = PoolClient>(
+  options: LeaseOptions<C, Input, Db>, job: Job<Saved<Input>, Db>,
 ): Route<C> {
-  return route<C, PoolClient, []>(leaseServer(options, job));
+  return route<C, Db, []>(leaseServer(options, job));
+}
+
+/** Verifies a webhook, commits its event and acknowledges it, and then runs a job. */
+export function inbox<C extends Context = Context, Db = PoolClient>(
+  options: InboxOptions<C, Db>, job: InboxJob<Db>,
+): Route<C> {
+  return route<C, Db, []>(inboxServer(options, job));
 }

@@ -84,3 +84,11 @@ export function responseOf(answer: Answer): Response {
     ([name, values]) => [values].flat().map((value): [string, string] => [name, value]));
   return new Response(responseBodyOf(answer), { status, headers: pairs });
 }
+
+/** Next.js's redirect() answers by throwing an error, whose digest has the URL and the status. */
+export function redirectIn(error: unknown): Response {
+  const digest = (error as { digest?: unknown } | null)?.digest;
+  const match = /^NEXT_REDIRECT;\w+;(.*);(\d{3});$/s.exec(typeof digest === 'string' ? digest : '');
+  if (!match) throw error;
+  return new Response(null, { status: Number(match[2]), headers: { location: match[1] } });
+}

@@ -3,7 +3,9 @@
 import { driverOf } from '../drivers/choose.js';
 import { sqlstateOf, Unavailable } from '../drivers/driver.js';
 import { callHook, ignore, log } from '../log.js';
-import { bodyLimitOf, checkOptions, DEFAULT_BODY_LIMIT, type RouteOptions } from '../options.js';
+import {
+  bodyLimitOf, checkOptions, DEFAULT_BODY_LIMIT, type Outcome, type RouteOptions,
+} from '../options.js';
 import type { Keyed, Reservation, Statement } from '../queries.js';
 import { Deadline } from '../transaction/deadline.js';
 import { Transaction } from '../transaction/transaction.js';
@@ -37,6 +39,8 @@ export class Exchange implements Bounds {
   outcome = 'rolled_back';
   scope?: string;
   key?: string;
+  /** What a job adds to that. */
+  details?: Partial<Outcome>;
 
   constructor(readonly options: AnyRouteOptions) {
     this.responseLimit = Math.max(bodyLimitOf(options), DEFAULT_BODY_LIMIT);
@@ -137,9 +141,10 @@ export function serverOf<Request, Work>(
     } finally {
       const { onOutcome } = options;
       if (onOutcome) {
-        const { outcome, scope, key } = exchange;
+        const { outcome, scope, key, details } = exchange;
         const milliseconds = performance.now() - started;
-        const report = { outcome, status: answer?.status, scope, key, milliseconds, error };
+        const report =
+          { outcome, status: answer?.status, scope, key, milliseconds, error, ...details };
         void callHook('onOutcome', () => onOutcome(report, incoming.request));
       }
     }

@@ -5,7 +5,7 @@ import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
 import type { Driver } from '../drivers/driver.js';
 import { callHook } from '../log.js';
 import type { Lender } from './client.js';
-import { BETWEEN_STEPS, OUTSIDE, Separate } from './separate.js';
+import { OUTSIDE, Separate } from './separate.js';
 
 /** A transaction, as the pool and `afterCommit` see it. */
 export interface Joinable extends Lender {
@@ -14,7 +14,8 @@ export interface Joinable extends Lender {
   afterCommit(hook: () => unknown): void;
 }
 
-export type Target = Joinable | 'bare' | 'read only';
+/** `between` is where the pool leads between the steps of a job. */
+export type Target = Joinable | 'bare' | { between: Lender };
 
 const storage = new AsyncLocalStorage<Context | undefined>();
 
@@ -68,9 +69,7 @@ export function lenderFor(driver: Driver): Lender | undefined {
 
     const { target } = context;
     if (target === 'bare') return undefined;
-    if (target === 'read only') {
-      return isOutside ? undefined : new Separate(() => driver.connect(), BETWEEN_STEPS);
-    }
+    if ('between' in target) return isOutside ? undefined : target.between;
     if (target.committed) return undefined;
 
     // In a test, another connection would not see its rows, and would commit for good.
@@ -97,7 +96,7 @@ export function afterCommit(hook: () => unknown): void {
   while (context && !context.driver) context = context.parent;
 
   const target = context?.target ?? 'bare';
-  if (target === 'read only') {
+  if (target !== 'bare' && 'between' in target) {
     throw new Error('Between the steps of a job nothing commits, so afterCommit() has no use.');
   }
   if (target === 'bare' || target.committed) void callHook('afterCommit', hook);

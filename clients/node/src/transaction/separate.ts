@@ -3,7 +3,7 @@
 import { type Connection, sqlstateOf } from '../drivers/driver.js';
 import { ignore } from '../log.js';
 import {
-  BEGIN, BRIEF_LOCK_WAITS, COMMIT, READ_ONLY, ROLLBACK, type Statement,
+  BEGIN, BRIEF_LOCK_WAITS, COMMIT, ROLLBACK, type Statement,
 } from '../queries.js';
 import { execute, type Lender, type Line, type Query } from './client.js';
 
@@ -19,13 +19,6 @@ export const OUTSIDE: Rule = {
   sqlstate: '55P03',
   explanation: 'A query in outside() cannot get a lock. If its own request holds that, as it ' +
     'does on a row that it has written, the query would wait for ever.',
-};
-
-export const BETWEEN_STEPS: Rule = {
-  setting: READ_ONLY,
-  sqlstate: '25006',
-  explanation: 'A job cannot write between its steps, because every attempt would repeat that. ' +
-    'Write in lease.transaction(), or after lease.begin().',
 };
 
 class SeparateLine implements Line {

@@ -1,0 +1,133 @@
+/** One attempt at a job, from its start to what its caller is told. */
+
+import { inspect } from 'node:util';
+
+import { answerOfResponse, redirectIn } from '../adapters/web.js';
+import { Unavailable } from '../drivers/driver.js';
+import { ignore, log } from '../log.js';
+import { DEFAULT_BODY_LIMIT } from '../options.js';
+import { completeJob, type Setback, type Stored } from '../queries.js';
+import { type Answer, answerIn, uncompressed } from '../request/answer.js';
+import { TimedOut } from '../transaction/deadline.js';
+import type { AnyJob } from './job.js';
+import { Steps } from './steps.js';
+import type { Tenure } from './tenure.js';
+
+/** How an attempt has ended. It has an answer, an error, or both. */
+export interface Ending {
+  /** What `onOutcome` is told. */
+  outcome: string;
+  /** The job's own response. */
+  answer?: Answer;
+  /** What the database says to send instead. */
+  refusal?: Answer;
+  error?: unknown;
+}
+
+/** What the database calls each ending, and what `onOutcome` does. */
+const OUTCOMES: Record<string, string> = {
+  free: 'rolled_back', completed: 'committed', waiting: 'waiting', parked: 'job_parked',
+  lost: 'lease_lost',
+};
+
+/** The database keeps no more than this, and its text cannot hold a zero. */
+function textOf(error: unknown): string {
+  const text = error instanceof Error ? `${error.name}: ${error.message}` : inspect(error);
+  return text.slice(0, 1000).replaceAll('\0', ' ');
+}
+
+export class Attempt {
+  /** After a timeout, it settles when the database has been told. */
+  timedOut?: Promise<unknown>;
+
+  private readonly steps: Steps;
+
+  constructor(
+    private readonly job: AnyJob, private readonly tenure: Tenure,
+    private readonly responseLimit = DEFAULT_BODY_LIMIT,
+  ) {
+    this.steps = new Steps(tenure);
+  }
+
+  /** Runs the job, and leaves it completed, free, or to a later attempt. It throws TimedOut. */
+  async run(): Promise<Ending> {
+    const { tenure, steps } = this;
+    const { deadline } = tenure;
+    if (deadline.passed) this.timeOut();
+    else deadline.onExpiry(() => { this.timeOut(); });
+
+    let answer: Answer | undefined;
+    let setback: Setback;
+    try {
+      answer = await this.respond();
+      const { status, headers, body } = await uncompressed(answer);
+      const stored = { status, headers: JSON.stringify(headers), body };
+      if (await this.completeIfFinal(stored)) return { outcome: OUTCOMES.completed, answer };
+      setback = stored;
+    } catch (error) {
+      answer = undefined;
+      tenure.end(error);
+      setback = { cause: tenure.failure?.cause, error: textOf(tenure.failure?.error) };
+    }
+
+    await steps.last?.close();
+    deadline.check();
+    return this.giveUp(setback, answer);
+  }
+
+  private async respond(): Promise<Answer> {
+    const { job, tenure, responseLimit } = this;
+    tenure.check();
+    const response = await this.steps.run(async (lease) => {
+      try {
+        return await job.run(JSON.parse(tenure.progress.input), lease);
+      } catch (error) {
+        return redirectIn(error);
+      }
+    });
+    tenure.check();
+    if (response === undefined) return { status: 204, headers: {}, body: Buffer.alloc(0) };
+    return answerOfResponse(response as Response, { deadline: tenure.deadline, responseLimit });
+  }
+
+  private async completeIfFinal(stored: Stored): Promise<boolean> {
+    const { tenure, steps } = this;
+    const { status } = stored;
+    if (!tenure.progress.final.some(([low, high]) => status >= low && status <= high)) return false;
+
+    const transaction = steps.last ??= await tenure.enter();
+    await tenure.guard(() => transaction.commit(completeJob(tenure, stored)));
+    return true;
+  }
+
+  private async giveUp(setback: Setback, answer?: Answer): Promise<Ending> {
+    const { failure } = this.tenure;
+    const error = failure?.error;
+    let result;
+    try {
+      result = await this.tenure.handBack(setback);
+    } catch (cause) {
+      // The finisher may still run the job, so its own answer could turn out to be false.
+      if (failure) this.log('failed', error);
+      const isKnown = cause instanceof Unavailable || cause instanceof TimedOut;
+      throw isKnown ? cause : new Unavailable(cause);
+    }
+
+    const refusal = answerIn(result);
+    if (refusal && failure) this.log('failed', error);
+    return { outcome: OUTCOMES[result.outcome], answer, refusal, error };
+  }
+
+  private timeOut(): void {
+    const { tenure, steps } = this;
+    steps.abort.abort(new TimedOut());
+    this.log('has passed its timeout');
+    this.timedOut = tenure.handBack({ cause: 'timeout' }).catch(ignore);
+  }
+
+  private log(event: string, ...causes: unknown[]): void {
+    const { settings, key } = this.tenure;
+    log(`The job ${JSON.stringify(settings.name)} of key ${JSON.stringify(key)} ${event}.`,
+        ...causes);
+  }
+}

@@ -1,0 +1,147 @@
+/** What a job does through its lease: calls, transactional steps and `begin()`. */
+
+import { driverOf } from '../drivers/choose.js';
+import { ignore } from '../log.js';
+import { callStep, saveStep } from '../queries.js';
+import { Context, currentContext, type Target } from '../transaction/ambient.js';
+import { Transaction } from '../transaction/transaction.js';
+import { BetweenSteps } from './between.js';
+import { runBounded } from './bounded.js';
+import type { Lease } from './job.js';
+import { whileRenewing } from './renewal.js';
+import { jsonOf } from './saved.js';
+import type { Tenure } from './tenure.js';
+import { Turns } from './turns.js';
+
+type Call = (key: string, signal: AbortSignal) => unknown;
+type Work = (db: never) => unknown;
+
+export class Steps {
+  /** It tells a call to stop. */
+  readonly abort = new AbortController();
+  /** The transaction of the response, once it has begun. */
+  last?: Transaction;
+
+  private readonly turns = new Turns();
+  /** The context of the job's own code, and that of the step that is running. */
+  private readonly context: Context;
+  private running?: Context;
+  private isOver = false;
+
+  constructor(private readonly tenure: Tenure) {
+    const { settings, scope } = tenure;
+    this.context = new Context(driverOf(settings), { between: new BetweenSteps(settings, scope) });
+  }
+
+  /** Runs the job's code, and then waits for every step that it has asked for. */
+  async run<Result>(job: (lease: Lease<never>) => Result): Promise<Awaited<Result>> {
+    const { scope, key, attempt, createdAt } = this.tenure;
+    const lease: Lease<never> = {
+      scope, key, attempt, createdAt,
+      step: (name, call) => this.step(name, (skipped) => this.call(name, call, skipped)),
+      transaction: (name, work) => this.step(name, () => this.transact(name, work)),
+      begin: () => this.inTurn(async () => (await this.begin()).db as never),
+    };
+    try {
+      return await this.context.run(() => job(lease));
+    } finally {
+      await this.turns.drain().finally(() => { this.isOver = true; });
+    }
+  }
+
+  private inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
+    let context = currentContext();
+    while (context && context !== this.running) context = context.parent;
+
+    let refusal: unknown;
+    if (this.isOver) {
+      refusal = new Error('This attempt has ended, so its lease cannot be used.');
+    } else if (context) {
+      refusal = this.tenure.end(new Error('A step cannot use the lease. Ask for the next step ' +
+                                          'when this one has returned.'));
+    }
+    if (refusal) return new Turns().add(() => Promise.reject(refusal as Error));
+
+    return this.turns.add(() => {
+      this.tenure.check();
+      return work();
+    });
+  }
+
+  private step<Value>(name: string, perform: (skipped: number) => Promise<string>): Promise<Value> {
+    const { tenure } = this;
+    return this.inTurn(async () => {
+      if (typeof name !== 'string') {
+        throw tenure.end(new TypeError('The name of a step must be a string.'));
+      }
+      if (this.last) {
+        throw tenure.end(new Error(
+          `The step ${JSON.stringify(name)} cannot follow begin(). To write rows before a step, ` +
+          'use lease.transaction().'));
+      }
+      return JSON.parse(await tenure.resultOf(name, perform)) as Value;
+    });
+  }
+
+  /** Runs a step's own code, and gives the JSON of its result. */
+  private async perform(name: string, target: Target, code: () => unknown): Promise<string> {
+    const { tenure } = this;
+    tenure.check();
+    const context = this.running = new Context(this.context.driver, target);
+    try {
+      const result = await context.run(code);
+      return await tenure.guard(() => jsonOf(result, `The result of step ${JSON.stringify(name)}`));
+    } finally {
+      this.running = undefined;
+    }
+  }
+
+  private async call(name: string, call: Call, skipped: number): Promise<string> {
+    const { tenure, abort } = this;
+    const { settings, deadline, progress } = tenure;
+    const [{ downstream }] = await tenure.guard(() => Transaction.runAlone(
+      settings, callStep(tenure, skipped, name), { deadline })) as { downstream: string }[];
+
+    const json = await whileRenewing(settings, tenure, progress.lease, () =>
+      this.perform(name, 'bare', () => call(downstream, abort.signal)), abort);
+
+    // A result is saved even when the attempt's time is up.
+    await tenure.guard(() => runBounded(settings, saveStep(tenure, name, json)));
+
+    // The call is no longer in flight, so a retry need not wait for the lease to lapse.
+    if (deadline.passed) await tenure.handBack({ cause: 'timeout' }).catch(ignore);
+    deadline.check();
+    return json;
+  }
+
+  private async transact(name: string, work: Work): Promise<string> {
+    const { tenure } = this;
+    const transaction = await tenure.enter();
+    try {
+      await this.prepare(transaction);
+      const json = await this.perform(name, transaction, () => work(transaction.db as never));
+      await tenure.guard(() => transaction.commit(saveStep(tenure, name, json)));
+      return json;
+    } finally {
+      await transaction.close();
+    }
+  }
+
+  private async begin(): Promise<Transaction> {
+    if (!this.last) {
+      this.last = await this.tenure.enter();
+      await this.prepare(this.last);
+      this.context.target = this.last;
+    }
+    return this.last;
+  }
+
+  private async prepare(transaction: Transaction): Promise<void> {
+    const { tenure } = this;
+    try {
+      if (tenure.settings.prepare) await transaction.prepare(tenure.scope);
+    } catch (error) {
+      throw tenure.end(error);
+    }
+  }
+}
