@@ -17,8 +17,10 @@ NPM_OPTIONS = ("--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"
 SOURCES = ("LICENSE", "idempotency.control", "src/**/*.sql", "src/portable/build",
            "clients/node/*js", "clients/node/*.json",
            "clients/node/README.md", "clients/node/src/**/*", "examples/*/*js", "test/**/*js",
-           "clients/node/test/**/*[jt]s", "clients/node/conformance/*js",
+           "clients/node/test/**/*[jt]s", "clients/node/test/shop/*.sql",
+           "clients/node/conformance/*js",
            "clients/conformance/peers/*js")
+BUILT = {"node_modules", "generated"}
 
 
 def name_for(prefix: str, files: Iterable[Path]) -> str:
@@ -47,7 +49,7 @@ def node_tree() -> Path:
     """A copy of the project's JavaScript, which can import the package and its dev dependencies."""
     installed = packages("clients/node")
     files = sorted({file for pattern in SOURCES for file in ROOT.glob(pattern)
-                    if file.is_file() and "node_modules" not in file.relative_to(ROOT).parts})
+                    if file.is_file() and not BUILT & set(file.relative_to(ROOT).parts)})
 
     def build(tree: Path) -> None:
         for file in files:

@@ -12,6 +12,7 @@ import express5 from 'express';
 import express4 from 'express4';
 import multer from 'multer';
 import { idempotent, webhook } from 'pg-idempotency/express';
+import serverless from 'serverless-http';
 
 import { gate, isReplay, listen, notes, options, pay, pool, stateOfKey } from './shared.mjs';
 
@@ -198,6 +199,25 @@ for (const [name, express] of Object.entries({ express4, express5 })) describe(n
     assert.equal((await post('1'.repeat(1_000_000))).status, 413);
     assert.equal((await post('1234')).status, 201);
   });
+
+  for (const parsers of [[], [express.json()]]) {
+    test(`under serverless-http, behind ${parsers.length} parsers, the body counts`, async () => {
+      const hook = webhook({ pool, scope: 'shop', provider: 'github', secrets: 's' }, payment);
+      const lambda = serverless(express().use(parsers.concat((req, res, next) => next()))
+        .post('/', idempotent(options, payment)).post('/hook', hook));
+      const invoke = async (path, body) => (await lambda({
+        httpMethod: 'POST', path, body: btoa(body), isBase64Encoded: true,
+        headers: {
+          'Content-Type': 'application/json', 'Idempotency-Key': 'k', 'X-GitHub-Delivery': 'd',
+          'X-Hub-Signature-256': `sha256=${createHmac('sha256', 's').update(body).digest('hex')}`,
+        },
+      }, {})).statusCode;
+      assert.deepEqual([await invoke('/', '[10]'), await invoke('/', '[10]'),
+                        await invoke('/', '[9999]'), await invoke('/hook', '[ 1 ]')],
+                       [201, 201, 422, 201]);
+      assert.deepEqual(await notes(), ['paid', 'paid']);
+    });
+  }
 
   test("a webhook's bytes must reach the wrapper", async (t) => {
     const body = '{ "paid": true }';

@@ -20,11 +20,14 @@ test('two requests never share a transaction, nor a request and another query', 
   const send = (route, key) => route(new Request(
     'http://shop.example/', { method: 'POST', body: key, headers: { 'idempotency-key': key } }));
 
-  let outside;
+  let failing;
+  const outside = new Promise((open) => { failing = open; }).then(() => pay(pglite, 'outside'));
   const plain = idempotent(options, async (request, db) => {
     const note = await request.text();
     await pay(db, note);
-    if (note === 'fails') outside = pay(pglite, 'outside');
+    await pglite.sql`INSERT INTO payments VALUES (${`${note} by the module`})`;
+    await pglite.transaction((tx) => pay(tx, 'undone').then(tx.rollback));
+    if (note === 'fails') failing();
     await sleep(20);
     return new Response(note, { status: note === 'fails' ? 500 : 201 });
   });
@@ -48,5 +51,5 @@ test('two requests never share a transaction, nor a request and another query', 
   assert.deepEqual([(await consume()).replayed, (await consume()).replayed], [false, true]);
 
   const { rows } = await pglite.query('SELECT note FROM payments ORDER BY note');
-  assert.deepEqual(rows.map(({ note }) => note), ['a', 'b', 'c', 'outside']);
+  assert.deepEqual(rows.map(({ note }) => note), ['a', 'a by the module', 'b', 'c', 'outside']);
 });

@@ -1,23 +1,66 @@
-// The README's examples, but for the first, which test_node_package.py runs from the packed file.
+// The README's examples, but for the first, which test_node_package.py runs as installed.
 
 import assert from 'node:assert/strict';
 import { createHmac } from 'node:crypto';
 import { readFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { test } from 'node:test';
+import { pathToFileURL } from 'node:url';
 
-import { app, gateway } from './readme/yours.mjs';
-import { isReplay, key, notes, request } from './shared.mjs';
+import { NestFactory } from '@nestjs/core';
+import { idempotent } from 'pg-idempotency/fetch';
+
+import { app, gateway, mailer } from './readme/yours.mjs';
+import { created, isReplay, key, library, notes, options, pay, request } from './shared.mjs';
 
 const README = readFileSync(new URL('../README.md', import.meta.url), 'utf8');
 const PAYMENT = '{"amount": 42}';
 
 /** Imports the block that has this name in its first line, as if it were a file in readme/. */
 function example(name) {
-  const [code] = README.split(`\`\`\`js\n// ${name}\n`)[1].split('```');
-  const resolved = code.replace(/from '(.*)'/g, (_, module) =>
-    `from '${import.meta.resolve(module.replace('./', './readme/'))}'`);
+  let [code] = README.split(`\n// ${name}\n`)[1].split('```');
+  if (name.endsWith('.ts')) {
+    const { transpile } = createRequire(import.meta.url)('typescript');
+    code = transpile(code, { experimentalDecorators: true, target: 'es2022' });
+  }
+  const resolved = code.replace(/from '(.*)'/g, (_, module) => `from '${
+    module.startsWith('@opentelemetry/') ? pathToFileURL(library.resolve(module))
+      : import.meta.resolve(module.replace('./', './readme/'))}'`);
   return import(`data:text/javascript,${encodeURIComponent(resolved)}`);
 }
+
+test('outside and afterCommit', async () => {
+  const { transfer } = await example('transfer.mjs');
+  for (const status of [500, 201, 201]) {
+    await idempotent(options, async () => new Response(await transfer(42), { status }))(request());
+  }
+  assert.deepEqual([await notes(), mailer.sent], [['tried', 'tried', '42'], ['moved']]);
+});
+
+test('NestJS', async (t) => {
+  const { PaymentsModule } = await example('payments.ts');
+  const nest = await NestFactory.create(PaymentsModule, { logger: false });
+  await nest.listen(0, '127.0.0.1');
+  t.after(() => nest.close());
+  const post = async () => fetch(request(PAYMENT, {}, `${await nest.getUrl()}/payments`));
+  assert.deepEqual([(await post()).status, isReplay(await post()), await notes()],
+                   [201, true, ['42']]);
+});
+
+test('OpenTelemetry', async () => {
+  const { MeterProvider, MetricReader } = library('@opentelemetry/sdk-metrics');
+  const reader = new MetricReader();
+  library('@opentelemetry/api').metrics
+    .setGlobalMeterProvider(new MeterProvider({ readers: [reader] }));
+
+  const { onOutcome } = await example('telemetry.mjs');
+  const route = idempotent({ ...options, onOutcome }, async (_, db) => created(await pay(db)));
+  for (let i = 0; i < 3; i++) await route(request());
+
+  const [{ dataPoints }] = (await reader.collect()).resourceMetrics.scopeMetrics[0].metrics;
+  assert.deepEqual(dataPoints.map(({ attributes, value }) => [attributes.outcome, value.count]),
+                   [['committed', 1], ['replayed', 2]]);
+});
 
 test('Fastify', async () => {
   const { app } = await example('fastify.mjs');

@@ -28,8 +28,13 @@ async function payAndCommit(body) {
   }
 }
 
-const wrapped = (pool) => idempotent({ pool, scope: (req) => req.scope }, async (req, res, db) => {
+const scope = (req) => req.scope;
+const wrapped = (options) => idempotent({ scope, ...options }, async (req, res, db) => {
   res.status(201).json(await pay(db, req.body));
+});
+
+const usingPool = idempotent({ pool, scope }, async (req, res) => {
+  res.status(201).json(await pay(pool, req.body));
 });
 
 express()
@@ -38,8 +43,10 @@ express()
     next();
   })
   .post('/unprotected', async (req, res) => res.status(201).json(await payAndCommit(req.body)))
-  .post('/idempotent', wrapped(pool))
-  .post('/unpipelined', wrapped(plainPool))
+  .post('/idempotent', wrapped({ pool }))
+  .post('/ambient', usingPool)
+  .post('/unprepared', wrapped({ pool, prepared: false }))
+  .post('/unpipelined', wrapped({ pool: plainPool }))
   .post('/redis', protect(async (req) => ({
     status: 201,
     headers: { 'content-type': 'application/json' },

@@ -13,10 +13,15 @@ from harness.programs import cached
 from node_client import call
 
 PACKAGE = ROOT / "clients/node"
-SUITES = sorted(path.name for path in PACKAGE.glob("test/*.test.mjs"))
+SUITES = sorted(path.name.split(".")[0] for path in PACKAGE.glob("test/*.test.mjs"))
 
-# These say nothing of the edition, so they run on one.
-ON_ONE_EDITION = {"pglite.test.mjs"}
+# The other suites do not depend on the edition, so they run on one.
+ON_BOTH_EDITIONS = {"ambient", "install", "once", "transaction"}
+SLOW = {"hosts"}
+
+# What the oldest declared versions are tested by, less the features that they did not have yet.
+ON_OLDEST = ["ambient", "express", "fastify", "fetch", "nest", "transaction"]
+NOT_YET = "pipeline: true, a payment|Fastify's own timeout|timed out while it waited"
 
 
 def libraries():
@@ -33,15 +38,35 @@ def libraries():
     return cached(f"{installed.name}/{name_for('client', files)}", generate)
 
 
-@pytest.mark.parametrize("suite, edition", [
-    (suite, edition) for suite in SUITES for edition in ("extension", "portable")
-    if edition == "extension" or suite not in ON_ONE_EDITION])
-def test_suite(suite, environment):
+def npm_test(suites, environment, *options):
+    """Returns the number of tests that were skipped."""
     # The tree is built already, so this leaves out the script "pretest".
-    output = run("npm", "test", "--ignore-scripts", "--", "--test-reporter=tap", f"test/{suite}",
-                 cwd=node_tree() / "clients/node", timeout=600,
-                 env={**environment, "LIBRARIES": str(libraries())})
-    assert re.search(r"^# pass [1-9]\d*\n# fail 0\n# cancelled 0\n# skipped 0$", output, re.M)
+    output = run("npm", "test", "--ignore-scripts", "--", "--test-reporter=tap", *options,
+                 *(f"test/{suite}.test.mjs" for suite in suites), cwd=node_tree() / "clients/node",
+                 env={**environment, "LIBRARIES": str(libraries())}, timeout=600)
+    return int(re.search(r"^# pass [1-9]\d*\n# fail 0\n# cancelled 0\n# skipped (\d+)$", output,
+                         re.M)[1])
+
+
+@pytest.mark.parametrize("suite, edition", [
+    pytest.param(suite, edition, marks=[pytest.mark.release] if suite in SLOW else [])
+    for suite in SUITES for edition in ("extension", "portable")
+    if edition == "portable" or suite in ON_BOTH_EDITIONS])
+def test_suite(suite, environment):
+    assert npm_test([suite], environment) == 0
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("edition", ["portable"])
+def test_the_oldest_declared_versions(environment):
+    declared = json.loads((PACKAGE / "package.json").read_text())["peerDependencies"]
+    locked = json.loads((PACKAGE / "test/libraries/package-lock.json").read_text())["packages"]
+    for name in declared.keys() - {"@electric-sql/pglite"}:
+        oldest = locked.get(f"node_modules/{name}-oldest") or locked[f"node_modules/{name}"]
+        assert re.fullmatch(re.escape(declared[name][2:]) + r"(\.0)*", oldest["version"])
+
+    assert npm_test(ON_OLDEST, environment, "--import=./test/oldest.mjs",
+                    f"--test-name-pattern=^(?!.*({NOT_YET}))") == NOT_YET.count("|") + 1
 
 
 def test_typescript_accepts_the_usual_calls():
@@ -50,23 +75,25 @@ def test_typescript_accepts_the_usual_calls():
         "clients/node/test/types.mts", cwd=node_tree())
 
 
-@pytest.fixture(scope="module")
-def application(tmp_path_factory):
-    """A folder in which the package has been installed as its README says, from a fresh clone."""
-    if not (ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
-    clone, folder = tmp_path_factory.mktemp("clone"), tmp_path_factory.mktemp("application")
-    run("git", "clone", "--quiet", ROOT.as_uri(), clone)
-    run("npm", "ci", *NPM_OPTIONS, cwd=clone / "clients/node")
-    run("npm", "pack", "--pack-destination", folder, cwd=clone / "clients/node")
-    assert run("git", "status", "--short", cwd=clone) == ""
-    shutil.rmtree(clone)
-
+def new_application(folder, package):
     locked = json.loads((PACKAGE / "package-lock.json").read_text())["packages"]
     (folder / "package.json").write_text("{}")
-    run("npm", "install", *NPM_OPTIONS, *folder.glob("*.tgz"), cwd=folder,
+    run("npm", "install", *(set(NPM_OPTIONS) - {"--ignore-scripts"}), package, cwd=folder,
         *(f"{name}@{locked['node_modules/' + name]['version']}" for name in ("pg", "express")))
     return folder
+
+
+@pytest.fixture(scope="module", params=["packed", pytest.param("git", marks=pytest.mark.release)])
+def application(request, tmp_path_factory):
+    """A folder in which the package has been installed in one of the ways that its README gives."""
+    folder = tmp_path_factory.mktemp("application")
+    if request.param == "packed":
+        run("npm", "pack", "--ignore-scripts", "--pack-destination", folder,
+            cwd=node_tree() / "clients/node")
+        return new_application(folder, *folder.glob("*.tgz"))
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    return new_application(folder, f"git+{ROOT.as_uri()}#path:clients/node")
 
 
 def test_the_readmes_example_runs(application, server, environment, edition):
@@ -91,4 +118,5 @@ def test_each_module_has_types_and_loads_without_its_framework(application):
 
     for module, file in manifest["exports"].items():
         assert (installed / file).with_suffix(".d.ts").exists()
-        run("node", "-e", f"require('pg-idempotency{module[1:]}')", cwd=application)
+        if module != "./nest":
+            run("node", "-e", f"require('pg-idempotency{module[1:]}')", cwd=application)

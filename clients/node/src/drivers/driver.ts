@@ -34,7 +34,7 @@ export interface Connection {
 }
 
 /** Runs a statement in a library's transaction, and gives its rows or `{ rows }`. */
-export type Run = (text: string, values: never[]) => PromiseLike<unknown>;
+export type Run = (text: string, values: never[], config: unknown) => PromiseLike<unknown>;
 
 /** Calls `work` in a transaction, which commits if that succeeds and otherwise rolls back. */
 export type Owner<Db> = (work: (db: Db, run: Run) => Promise<void>) => PromiseLike<unknown>;

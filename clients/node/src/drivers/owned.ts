@@ -47,7 +47,7 @@ class OwnedConnection implements Connection {
   query(config: unknown, values: unknown = []): PromiseLike<unknown> {
     if (!this.held) throw endedError();
     const query = (typeof config === 'string' ? { text: config } : config) as Statement;
-    return this.run(query.text, (query.values ?? values) as never[]);
+    return this.run(query.text, (query.values ?? values) as never[], query);
   }
 
   inTransaction(): boolean {

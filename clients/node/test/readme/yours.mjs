@@ -4,7 +4,7 @@ import { drizzle } from 'drizzle-orm/node-postgres';
 import { pgTable, text } from 'drizzle-orm/pg-core';
 import { Hono } from 'hono';
 
-import { pool } from '../shared.mjs';
+import { pay, pool } from '../shared.mjs';
 
 export { pool };
 export const orm = drizzle(pool);
@@ -15,6 +15,10 @@ export const app = new Hono().use((c, next) => c.set('user', { id: 'alice' }) ??
 export async function insertPayment(db, { amount }) {
   return (await drizzle(db).insert(payments).values({ note: String(amount) }).returning())[0];
 }
+
+export const audit = (note) => pay(pool, note);
+export const moveMoney = (amount) => pay(pool, amount);
+export const mailer = { sent: [], send(text) { this.sent.push(text); } };
 
 /** It loses its first answer. */
 export const gateway = {

@@ -1,0 +1,2 @@
+// The test links its dependencies from elsewhere on the disk.
+export default { turbopack: { root: '/' }, outputFileTracingRoot: '/' };

@@ -1,0 +1,6 @@
+import { Router } from 'express';
+
+import { createOrder } from './controllers.mjs';
+
+export const routes = Router();
+routes.post('/orders', createOrder);
