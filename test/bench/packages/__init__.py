@@ -47,7 +47,9 @@ def frameworks() -> list[Framework]:
     uvicorn = python("uvicorn fastapi_shop:app --port $PORT")
     return [
         Framework("Express", ["node", node_tree() / "test/bench/packages/express.mjs"],
-                  [*USUAL, ("the package, without pipelining", "extension", "/unpipelined"),
+                  [*USUAL, ("the package, a handler that uses the pool", "extension", "/ambient"),
+                   ("the package, with no prepared statements", "extension", "/unprepared"),
+                   ("the package, without pipelining", "extension", "/unpipelined"),
                    ("`@node-idempotency/core` on Redis", "extension", "/redis")], target=0.9),
         Framework("Django", gunicorn,
                   [*USUAL, ("the package, inside `ATOMIC_REQUESTS`", "extension", "/nested")]),
