@@ -1,0 +1,161 @@
+// The application that ../../conformance/README.md describes.
+package main
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"io"
+	"log"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"pg-idempotency/idempotency"
+)
+
+var (
+	db      *idempotency.DB
+	gateway = os.Getenv("GATEWAY_URL")
+)
+
+func main() {
+	var err error
+	if db, err = idempotency.Open(context.Background(), "sslmode=disable pool_max_conns=2"); err != nil {
+		log.Fatal(err)
+	}
+	mux := http.NewServeMux()
+	wrap := func(pattern string, options idempotency.Options, handler http.HandlerFunc) {
+		options.Scope = scope
+		mux.Handle(pattern, db.Middleware(options)(handler))
+	}
+	wrap("/payments", idempotency.Options{}, payment)
+	wrap("/payments/", idempotency.Options{}, payment)
+	wrap("/options", idempotency.Options{KeyOptional: true, Final: finalWith409, Refusal: func(p idempotency.Problem) any {
+		return map[string]any{"error": map[string]string{"message": p.Detail}}
+	}}, payment)
+	wrap("/custom", idempotency.Options{
+		Header: "X-Idempotency-Key", BodyLimit: 1000,
+		Request: func(_ *http.Request, body []byte) (any, error) { return readNote(bytes.NewReader(body)) },
+		Final: func(r *idempotency.Response) bool {
+			return r.Status < 400 && !bytes.Contains(r.Body, []byte("errors"))
+		},
+	}, payment)
+	wrap("/patient", idempotency.Options{Wait: 30 * time.Second, Isolation: pgx.RepeatableRead}, payment)
+	wrap("/hasty", idempotency.Options{Timeout: time.Second}, payment)
+	wrap("/raw", idempotency.Options{}, raw)
+	wrap("/form", idempotency.Options{}, form)
+	mux.HandleFunc("/once", once)
+
+	shop := idempotency.Options{Scope: idempotency.FixedScope("shop")}
+	github := idempotency.Sender{Provider: "github", Secrets: []string{"conformance"}}
+	mux.Handle("/webhook", db.Webhook(shop, github)(http.HandlerFunc(webhook)))
+
+	order := idempotency.Job[json.RawMessage]{Name: "order", Run: script[json.RawMessage]}
+	brief, hasty := order, order
+	brief.Name, brief.Lease, brief.Deadline, brief.TTL = "brief", 600*time.Millisecond, time.Hour, 48*time.Hour
+	hasty.Name, hasty.Timeout = "hasty", time.Second
+	event := idempotency.Job[idempotency.Event]{Name: "event", Run: script[idempotency.Event]}
+	mux.Handle("/jobs", idempotency.Leased(db, idempotency.Options{Scope: scope}, order, input))
+	mux.Handle("/jobs/brief", idempotency.Leased(db, idempotency.Options{Scope: scope, Final: finalWith409}, brief, input))
+	mux.Handle("/jobs/hasty", idempotency.Leased(db, idempotency.Options{Scope: scope}, hasty, input))
+	mux.Handle("/inbox", db.Inbox(shop, github, event))
+	worker := idempotency.Worker{DB: db, Jobs: []idempotency.AnyJob{order, brief, hasty, event}}
+	mux.HandleFunc("/finish", func(_ http.ResponseWriter, r *http.Request) { check(worker.Finish(r.Context())) })
+
+	log.Fatal(http.ListenAndServe("127.0.0.1:"+os.Getenv("PORT"), outside(mux)))
+}
+
+func finalWith409(r *idempotency.Response) bool {
+	return r.Status < 400 || r.Status == http.StatusPaymentRequired || r.Status == http.StatusConflict
+}
+
+func scope(r *http.Request) string {
+	if user, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); ok && user != "nobody" {
+		return "user-" + user
+	}
+	return ""
+}
+
+func admitted(r *http.Request) bool {
+	token := r.Header.Get("Authorization")
+	switch r.URL.Path {
+	case "/webhook", "/inbox", "/finish":
+		return true
+	case "/options":
+		if token == "" {
+			return true
+		}
+	}
+	user, ok := strings.CutPrefix(token, "Bearer ")
+	return ok && (user == "nobody" || user != "" && strings.Trim(user, "0123456789") == "")
+}
+
+// A statusError is what a framework would have a handler throw.
+type statusError int
+
+func (e statusError) Error() string { return http.StatusText(int(e)) }
+
+// outside is all the middleware that stands outside the wrapper.
+func outside(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for from, to := range map[string]string{"X-Request-Id": "X-Request-Id", "Origin": "Access-Control-Allow-Origin"} {
+			if value := r.Header.Get(from); value != "" {
+				w.Header().Set(to, value)
+			}
+		}
+		if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
+			compressing := &gzipWriter{ResponseWriter: w}
+			defer compressing.close()
+			w = compressing
+		}
+		defer func() {
+			switch thrown := recover().(type) {
+			case nil:
+			case statusError:
+				http.Error(w, thrown.Error(), int(thrown))
+			default:
+				log.Print(thrown)
+				http.Error(w, "failed", http.StatusInternalServerError)
+			}
+		}()
+		if !admitted(r) {
+			panic(statusError(http.StatusUnauthorized))
+		}
+		if r.Header.Get("X-Do") == "drain" {
+			io.Copy(io.Discard, r.Body)
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+type gzipWriter struct {
+	http.ResponseWriter
+	compressor *gzip.Writer
+}
+
+func (w *gzipWriter) WriteHeader(status int) {
+	if w.Header().Get("Content-Encoding") == "" && status != http.StatusNoContent {
+		w.Header().Set("Content-Encoding", "gzip")
+		w.Header().Del("Content-Length")
+		w.compressor = gzip.NewWriter(w.ResponseWriter)
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *gzipWriter) Write(bytes []byte) (int, error) {
+	if w.compressor != nil {
+		return w.compressor.Write(bytes)
+	}
+	return w.ResponseWriter.Write(bytes)
+}
+
+func (w *gzipWriter) close() {
+	if w.compressor != nil {
+		w.compressor.Close()
+	}
+}

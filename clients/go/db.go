@@ -1,0 +1,134 @@
+// Package idempotency makes a retried HTTP request do its work once. The Idempotency-Key, the
+// handler's rows and its response commit in one PostgreSQL transaction, and nothing is sent before
+// that commit.
+//
+// The transaction travels in the request's context. A query on [DB] or [DB.SQL] joins it when it
+// is given that context, and otherwise runs on the pool.
+package idempotency
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// ErrUnavailable says that the database could not be reached, or did not confirm a commit.
+var ErrUnavailable = errors.New("idempotency: the database is unavailable")
+
+// DB is a pool of connections that knows about the transaction in a context. It has the query
+// methods of [pgxpool.Pool], and is safe for concurrent use.
+type DB struct {
+	pool *pgxpool.Pool
+	// spare serves Outside and the renewal of leases, which cannot wait for requests to end.
+	spare *pgxpool.Pool
+	sql   *sql.DB
+
+	background sync.WaitGroup
+	nextPurge  atomic.Int64 // in Unix seconds
+}
+
+// Open is [pgxpool.New] for a DB.
+func Open(ctx context.Context, connString string) (*DB, error) {
+	config, err := pgxpool.ParseConfig(connString)
+	if err != nil {
+		return nil, err
+	}
+	return OpenConfig(ctx, config)
+}
+
+// OpenConfig is [pgxpool.NewWithConfig] for a DB.
+func OpenConfig(ctx context.Context, config *pgxpool.Config) (*DB, error) {
+	config = config.Copy()
+	onNotice := config.ConnConfig.OnNotice
+	config.ConnConfig.OnNotice = func(conn *pgconn.PgConn, notice *pgconn.Notice) {
+		if notice.Routine == "SyncRepWaitForLSN" {
+			conn.CustomData()[unconfirmed] = true
+		}
+		if onNotice != nil {
+			onNotice(conn, notice)
+		}
+	}
+	// Each transaction may need one spare connection, and one more is left for renewals.
+	spare := config.Copy()
+	spare.MaxConns, spare.MinConns, spare.MinIdleConns = config.MaxConns+1, 0, 0
+	spare.MaxConnIdleTime = time.Minute
+
+	db := new(DB)
+	var err error
+	if db.pool, err = pgxpool.NewWithConfig(ctx, config); err != nil {
+		return nil, err
+	}
+	if db.spare, err = pgxpool.NewWithConfig(ctx, spare); err != nil {
+		db.pool.Close()
+		return nil, err
+	}
+	db.sql = sql.OpenDB(sqlConnector{db})
+	return db, nil
+}
+
+// SQL returns the same pool for database/sql, GORM, sqlx and the like.
+func (db *DB) SQL() *sql.DB { return db.sql }
+
+// Pool returns the bare pool. Its queries never join the transaction of a context.
+func (db *DB) Pool() *pgxpool.Pool { return db.pool }
+
+// Close waits for the work that outlives its request, and then closes every connection. Shut the
+// HTTP server down first.
+func (db *DB) Close() {
+	db.background.Wait()
+	db.sql.Close()
+	db.spare.Close()
+	db.pool.Close()
+}
+
+// later runs work in the background. A test cannot wait for that, so there it runs at once.
+func (db *DB) later(ctx context.Context, work func(context.Context)) {
+	ctx = context.WithoutCancel(ctx)
+	run := func() {
+		defer logPanic(ctx)
+		work(ctx)
+	}
+	if db.testOf(ctx) != nil {
+		run()
+	} else {
+		db.background.Go(run)
+	}
+}
+
+// logPanic is deferred in our own goroutines, where the HTTP server cannot recover a panic.
+func logPanic(ctx context.Context) {
+	if value := recover(); value != nil {
+		slog.ErrorContext(ctx, "idempotency: a hook panicked", "error", panicError(value))
+	}
+}
+
+func panicError(value any) error {
+	return fmt.Errorf("panic: %v\n%s", value, debug.Stack())
+}
+
+// purgeIfDue deletes a batch of expired keys, as often as the database asks for it.
+func (db *DB) purgeIfDue(ctx context.Context) {
+	due := db.nextPurge.Load()
+	if time.Now().Unix() < due || db.testOf(ctx) != nil || !db.nextPurge.CompareAndSwap(due, math.MaxInt64) {
+		return
+	}
+	db.later(ctx, func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, time.Minute)
+		defer cancel()
+		seconds := int64(60)
+		if err := db.alone(ctx, db.pool, query(sqlPurge).into(&seconds)); err != nil {
+			slog.WarnContext(ctx, "idempotency: could not purge expired keys", "error", err)
+		}
+		db.nextPurge.Store(time.Now().Unix() + seconds)
+	})
+}

@@ -1,0 +1,85 @@
+package idempotency
+
+import (
+	"encoding"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strings"
+	"unicode/utf8"
+)
+
+// toJSON refuses a value of which encoding/json would drop a part in silence.
+func toJSON(value any, what string) (string, error) {
+	text, err := json.Marshal(value)
+	if err == nil {
+		err = checkKept(reflect.ValueOf(value))
+	}
+	if err != nil {
+		return "", fmt.Errorf("idempotency: %s cannot be saved as JSON: %w", what, err)
+	}
+	return string(text), nil
+}
+
+func checkKept(v reflect.Value) (err error) {
+	if !v.IsValid() || v.IsZero() || marshalsItself(v) {
+		return nil
+	}
+	switch v.Kind() {
+	case reflect.String:
+		if !utf8.ValidString(v.String()) {
+			return fmt.Errorf("a string is not UTF-8")
+		}
+	case reflect.Pointer, reflect.Interface:
+		return checkKept(v.Elem())
+	case reflect.Slice, reflect.Array:
+		for i := 0; i < v.Len() && err == nil; i++ {
+			err = checkKept(v.Index(i))
+		}
+	case reflect.Map:
+		for entry := v.MapRange(); err == nil && entry.Next(); {
+			if err = checkKept(entry.Key()); err == nil {
+				err = checkKept(entry.Value())
+			}
+		}
+	case reflect.Struct:
+		for i := 0; i < v.NumField() && err == nil; i++ {
+			switch field := v.Type().Field(i); {
+			case field.Tag.Get("json") == "-" || v.Field(i).IsZero():
+			case field.IsExported() || field.Anonymous:
+				err = checkKept(v.Field(i))
+			default:
+				err = fmt.Errorf("the field %s of %s is not exported", field.Name, v.Type())
+			}
+		}
+	}
+	return err
+}
+
+func marshalsItself(v reflect.Value) bool {
+	t := v.Type()
+	if v.CanAddr() && v.Kind() != reflect.Pointer {
+		t = reflect.PointerTo(t)
+	}
+	return t.Implements(reflect.TypeFor[json.Marshaler]()) || t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+}
+
+// fromJSON keeps every digit of a number that goes into an interface, as a json.Number.
+func fromJSON[T any](text, what string) (value T, err error) {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	if err := decoder.Decode(&value); err != nil {
+		return value, fmt.Errorf("idempotency: %s cannot be read from JSON: %w", what, err)
+	}
+	return value, nil
+}
+
+// throughJSON returns a value's JSON, and the value as whoever reads that JSON later will get it.
+func throughJSON[T any](value T, what string) (string, T, error) {
+	text, err := toJSON(&value, what)
+	if err != nil {
+		return "", value, err
+	}
+	value, err = fromJSON[T](text, what)
+	return text, value, err
+}

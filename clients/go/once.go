@@ -1,0 +1,69 @@
+package idempotency
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// The errors of [Once].
+var (
+	ErrMismatch   = errors.New("idempotency: the key was used for another request")
+	ErrInProgress = errors.New("idempotency: the key is held by another transaction")
+)
+
+// A Call says which work [Once] is about to do.
+type Call struct {
+	Scope, Key string
+
+	// Request is a []byte, a string, or a value for encoding/json. With Operation, it tells a
+	// repeat from other work under the same key.
+	Request   any
+	Operation string
+
+	// TTL and Wait are as in [Options].
+	TTL, Wait time.Duration
+}
+
+// Once runs work unless the key is known, and stores its value as JSON. A repeat gets that value.
+// It runs in the transaction of ctx, or in one of its own if ctx has none. Either way the context
+// that work is given leads to that transaction, and an error undoes the work and frees the key.
+func Once[T any](ctx context.Context, db *DB, call Call, work func(context.Context) (T, error)) (value T, replayed bool, err error) {
+	checkDurations(call.TTL, call.Wait)
+	request, err := requestBytes(call.Request)
+	if err != nil {
+		return value, false, err
+	}
+	var reserved result
+	const what = "the value of Once"
+	err = db.transact(ctx, db.pool, func(ctx context.Context) (err error) {
+		switch reserved.outcome {
+		case "new":
+		case "replay":
+			value, err = fromJSON[T](string(reserved.response().Body), what)
+			return err
+		case "mismatch":
+			return ErrMismatch
+		case "in_progress":
+			return ErrInProgress
+		default:
+			return fmt.Errorf("idempotency: the key's outcome is %q, so it is not one of Once", reserved.outcome)
+		}
+		if value, err = work(ctx); err != nil {
+			return err
+		}
+		var text string
+		if text, value, err = throughJSON(value, what); err != nil {
+			return err
+		}
+		_, err = db.Exec(ctx, sqlComplete, reserved.role, call.Scope, call.Key, 200, []byte(text),
+			`{"content-type": "application/json"}`)
+		return err
+	}, query(sqlOnce, call.Scope, call.Key, request, call.Operation, orNull(call.TTL), orNull(call.Wait)).into(reserved.columns()...))
+	if err != nil {
+		var none T
+		return none, false, err
+	}
+	return value, reserved.outcome == "replay", nil
+}

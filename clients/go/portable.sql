@@ -1,0 +1,4237 @@
+-- idempotency, portable edition 1.2.0
+--
+-- Run this as the owner of the database, with psql, a driver or a migration tool.
+-- Running it again is harmless, and is how it is updated.
+--
+-- It is one statement, so that it is atomic with or without a transaction around
+-- it.  It has no percent sign, and no colon before a name, which some tools would
+-- take for placeholders.
+DO $install$
+DECLARE
+    callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
+    callers_role pg_catalog.text := pg_catalog.current_setting('role');
+    home pg_catalog.text := coalesce(pg_catalog.current_schema(), 'public');
+    owner pg_catalog.name := current_user;
+    installed integer[];
+    has_result_type boolean := false;
+    names_before pg_catalog.name[];
+    functions_before pg_catalog.oid[];
+    rows_before pg_catalog.tid[];
+    written pg_catalog.oid[];
+    retired pg_catalog.text;
+    intruder pg_catalog.text;
+    routine pg_catalog.regprocedure;
+BEGIN
+PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
+
+-- Processes that start together take turns.
+PERFORM pg_advisory_xact_lock(hashtextextended('idempotency portable edition', 0));
+
+IF EXISTS (SELECT FROM pg_extension WHERE extname = 'idempotency') THEN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = 'this database has the idempotency extension',
+        HINT = 'It does all that the portable edition does. To update it, run ALTER EXTENSION idempotency UPDATE.';
+END IF;
+IF getdatabaseencoding() <> 'UTF8' THEN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = 'the portable edition needs a database in UTF8, not ' || getdatabaseencoding(),
+        HINT = 'Create the database with ENCODING UTF8, or use the C extension.';
+END IF;
+
+IF EXISTS (SELECT FROM pg_proc WHERE pronamespace = to_regnamespace('idem_store') AND proname = 'portable_version') THEN
+    -- What an update adds must have the same owner as the rest, even if a superuser runs it.
+    owner := (SELECT pg_get_userbyid(nspowner) FROM pg_namespace WHERE nspname = 'idem_store');
+    IF owner <> current_user THEN
+        PERFORM set_config('role', owner, true);
+    END IF;
+    installed := string_to_array(idem_store.portable_version(), '.');
+
+    -- An update goes to the schema that has the functions already, whatever the search path.
+    -- If that schema was dropped, the functions and their result type have gone with it.
+    SELECT coalesce(min(nspname), home), count(*) > 0 INTO home, has_result_type
+    FROM pg_proc AS p JOIN pg_type AS t ON t.oid = prorettype JOIN pg_namespace AS n ON n.oid = typnamespace
+    WHERE pronamespace = 'idem_store'::regnamespace AND typname = 'idem_result';
+    IF NOT has_result_type THEN
+        RAISE NOTICE USING
+            MESSAGE = 'the idempotency functions had been dropped, and the stored keys are kept',
+            HINT = 'If the rows of those requests were dropped too, call idem_reset().';
+    END IF;
+ELSIF to_regnamespace('idem_store') IS NOT NULL THEN
+    -- Loading Rails' schema.rb makes our schema, and leaves it empty.
+    BEGIN
+        DROP SCHEMA idem_store;
+    EXCEPTION WHEN dependent_objects_still_exist THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'schema idem_store exists, and is not the portable edition''s',
+            HINT = 'Rename or drop it.';
+    END;
+END IF;
+IF installed > string_to_array('1.2.0', '.')::integer[] THEN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = 'this database has version ' || array_to_string(installed, '.')
+                  || ' of the portable edition, and this script is of 1.2.0',
+        HINT = 'Keep the newer version, which serves programs written for this one.';
+END IF;
+
+-- An update brings the tables to what a first install makes.  Every function is then replaced.
+IF installed < string_to_array('1.2.0', '.')::integer[] THEN
+-- An update drops the helpers that the last version listed and the new one lacks.  1.1.0 had no list.
+CREATE OR REPLACE FUNCTION idem_store.portable_names() RETURNS name[]
+    LANGUAGE sql STABLE RETURN
+    '{abandoned, apply_grants, arg_body_binary, arg_body_text, arg_duration, arg_etag, arg_fingerprint,
+      arg_jsonb, arg_lifetime, arg_method, arg_name, arg_payload, arg_provider, arg_raw_body, arg_required,
+      arg_secrets, arg_status, arg_target, arg_text_array, arg_vary, blanks, cache_control,
+      canonical_exponent, canonical_json, canonical_number, canonical_start, canonical_string, cgi_name,
+      check_age, check_call, check_reservation_closed, check_row, check_snapshot, checkpoint, claim,
+      close_leases, close_reservation, close_tables, complete, current_key, decode_secret, delivered_lines,
+      delivered_value, delta_seconds, documentation_url, downstream_key, drain, etag_pattern, event_id,
+      event_response, event_ttl, executors, explain, find_in_body, find_key, find_reservation,
+      fingerprint_of, forget, forget_all, forget_lost_grants, form_decode, frame, grant_lease, grantee_name,
+      header_line, header_lines, header_members, header_value, hmac, hold_lease, http_response, id_in_query,
+      ids_of, import, in_progress, insert_key, inspect, invalid, is_alive, is_granted, is_http_token,
+      is_signed, jsonb_size, jsonb_text, keeps_snapshot, key_row, kinds, lock_for, lock_is_free, locks_kept,
+      long_sum, look_up, matches_etag, max_duration, max_open_reservations, max_payload_size, may_keep_lock,
+      may_write, microseconds, normalized_header, open_reservation, others_locks, owners_defaults,
+      parse_count, parse_headers, parse_key_header, parse_lifetime, parse_quantity, parse_request_headers,
+      parse_signatures, parse_size, parse_switch, parse_url, payload_type, portable_version, provider_names,
+      providers, purge, purge_batch_size, read_delivery, redact, refusal, refuse_commit, refuse_headers,
+      refuse_name, refuse_setting, refuse_size, refuse_status, refuse_unverified, reject, release,
+      require_grant, require_owner, reservation_list, reserve, result, schedule_purge, set_default,
+      set_grant, set_reservation_list, setting_text, settle, standby_must_have, status, storable_headers,
+      stored_answer, synchronous_replay, token_as_string, try_lock_row, try_reserve, ttl, verify,
+      without_byte_order_mark}'::name[];
+
+-- CREATE OR REPLACE cannot change a function's result, or rename its arguments.
+END IF;
+IF installed IS NOT NULL THEN
+    names_before := idem_store.portable_names();
+END IF;
+
+-- A function that is replaced gets a new row in the catalog, so this will show which we wrote.
+SELECT coalesce(array_agg(oid), '{}'), coalesce(array_agg(ctid), '{}') INTO functions_before, rows_before
+FROM pg_proc WHERE starts_with(proname, 'idem_') OR pronamespace = to_regnamespace('idem_store');
+PERFORM set_config('search_path', quote_ident(home) || ', pg_temp', true);
+
+IF installed IS NULL THEN
+
+-- The tables have a schema of their own, so that ORMs and test cleaners leave them alone.
+CREATE SCHEMA idem_store;
+COMMENT ON SCHEMA idem_store IS 'tables of the idempotency extension';
+GRANT USAGE ON SCHEMA idem_store TO PUBLIC;
+
+
+CREATE TABLE idem_store.grants (role regrole PRIMARY KEY);
+COMMENT ON TABLE idem_store.grants IS 'roles that idem_grant() has let in';
+
+
+-- A row is a completed key or, while expires_at is NULL, an unfinished lease.  A lease that is
+-- parked has expires_at = 'infinity'.  The rows of kind 'step' are the saved steps of jobs.
+-- Columns of fixed width come first, widest first, so that none is padded.
+CREATE TABLE idem_store.keys (
+    created_at  timestamptz NOT NULL,
+    expires_at  timestamptz,
+    lapses_at   timestamptz,
+    token       bigint,
+    lease       interval,
+    ttl         interval,
+    attempt     integer,                    -- NULL for the first
+    status      smallint,
+    scope       text COLLATE "C" NOT NULL,
+    kind        text COLLATE "C" NOT NULL,
+    key         text COLLATE "C" NOT NULL,
+    operation   text,                       -- NULL for ''
+    fingerprint bytea,
+    progress    jsonb,
+    headers     jsonb,
+    body        text,
+    body_binary bytea,
+    PRIMARY KEY (scope, kind, key)
+) WITH (
+    -- Every row is deleted in its turn, so vacuum must be fast enough to keep up.  It
+    -- must not come early, as each pass writes most of the primary key to the WAL.
+    autovacuum_vacuum_scale_factor = 0.2,
+    autovacuum_vacuum_threshold = 1000,
+    autovacuum_vacuum_cost_limit = 1000,
+    vacuum_index_cleanup = on,
+    -- Truncating locks requests out, to give back space that the next keys need.
+    vacuum_truncate = off
+);
+CREATE INDEX keys_expires_at_idx ON idem_store.keys (expires_at);
+COMMENT ON TABLE idem_store.keys IS 'completed keys and unfinished leases';
+COMMENT ON INDEX idem_store.keys_expires_at_idx IS 'finds expired keys, and leases under NULL';
+
+
+-- What only the portable edition stores.  The first install makes it, and an update keeps it.
+
+-- The keys that open transactions have reserved: see the trigger on this table.
+CREATE UNLOGGED TABLE idem_store.reservations (
+    created_at  timestamptz,
+    ttl         interval,
+    token       bigint,                     -- NULL unless it is a lease
+    scope       text COLLATE "C" NOT NULL,
+    kind        text COLLATE "C" NOT NULL,
+    key         text COLLATE "C" NOT NULL,
+    operation   text,
+    fingerprint bytea
+) WITH (vacuum_truncate = off);
+COMMENT ON TABLE idem_store.reservations IS 'keys that open transactions hold; no row is ever committed';
+
+-- Each of these keeps one number.  Unlike a table, a sequence is read without a query,
+-- is set without waiting for another transaction, and is not emptied by a test cleaner.
+CREATE SEQUENCE idem_store.lock_seed MINVALUE -9223372036854775808;
+COMMENT ON SEQUENCE idem_store.lock_seed IS 'the secret with which a key is hashed to its lock';
+CREATE SEQUENCE idem_store.last_purge;
+COMMENT ON SEQUENCE idem_store.last_purge IS 'when the last purge ran, in microseconds since 2000';
+
+-- set_default() replaces this function.  It is STABLE so that the planner inlines it and
+-- records the dependency: reading a default then costs nothing, and a change reaches
+-- every connection.
+CREATE FUNCTION idem_store.owners_defaults() RETURNS jsonb
+    LANGUAGE sql STABLE RETURN '{}'::jsonb;
+END IF;
+IF NOT has_result_type THEN
+
+CREATE TYPE idem_result AS (
+    outcome     text,
+    key         text,
+    status      integer,
+    headers     jsonb,
+    body        text,
+    body_binary bytea,
+    retry_after integer,
+    created_at  timestamptz,
+    expires_at  timestamptz,
+    token       bigint,
+    attempt     integer,
+    progress    jsonb
+);
+COMMENT ON TYPE idem_result IS 'an answer: if status is NULL do the work, otherwise send it and stop';
+
+END IF;
+
+CREATE OR REPLACE FUNCTION idem_store.portable_version() RETURNS text
+    LANGUAGE sql STABLE RETURN '1.2.0';
+
+-- The functions that programs call run as their caller, so that they can tell who that
+-- is.  They check privileges and arguments, and hand over to a SECURITY DEFINER function
+-- of idem_store, which alone can reach the tables.  Both kinds pin search_path.  The
+-- other functions of idem_store are helpers, and run with the rights and the path of
+-- whichever called them.
+--
+-- A function in PL/pgSQL takes on the collation of its arguments, which could be one
+-- that ignores letter case.  So text is passed on with COLLATE "C".
+
+-- The idempotency.* settings.
+--
+-- The server knows nothing of them, and accepts any text.  So a value is checked where it
+-- is used, and one that cannot be read is an error rather than a reason to use the default.
+
+-- The session's value, or else the owner's default, or NULL.
+CREATE OR REPLACE FUNCTION idem_store.setting_text(name text) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN coalesce(nullif(current_setting('idempotency.' || name, true), ''),
+                    idem_store.owners_defaults() ->> name);
+
+CREATE OR REPLACE FUNCTION idem_store.refuse_setting(name text, value text, hint text) RETURNS void
+    LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RAISE invalid_parameter_value USING
+        MESSAGE = 'invalid value for parameter "idempotency.' || name || '": ' || to_json(value),
+        HINT = hint;
+END $$;
+
+-- A number and a unit, as postgresql.conf has them, in the base unit.  NULL if it is not that.
+CREATE OR REPLACE FUNCTION idem_store.parse_quantity(value text, units jsonb) RETURNS numeric
+    LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    parts text[] := regexp_match(value, $re$^\s*\+?((?:[0-9]+\.?|\.[0-9])[0-9]*(?:[eE][+-]?[0-9]{1,3})?)\s*([A-Za-z]*)\s*\Z$re$);
+BEGIN
+    RETURN parts[1]::numeric * (units ->> parts[2])::numeric;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.parse_lifetime(name text, value text) RETURNS interval
+    LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    seconds numeric := idem_store.parse_quantity(
+        value, '{"us": 1e-6, "ms": 0.001, "": 1, "s": 1, "min": 60, "h": 3600, "d": 86400}');
+BEGIN
+    IF (seconds BETWEEN 0.001 AND 365250 * 86400.0) IS NOT TRUE THEN
+        PERFORM idem_store.refuse_setting(name, value,
+            'Write a number and one unit (ms, s, min, h or d), such as ''7d'', for at most 1000 years.');
+    END IF;
+    RETURN make_interval(secs => seconds);
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.parse_size(name text, value text) RETURNS integer
+    LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    bytes numeric := idem_store.parse_quantity(
+        value, '{"": 1, "B": 1, "kB": 1024, "MB": 1048576, "GB": 1073741824}');
+BEGIN
+    IF (bytes BETWEEN 1 AND 512 * 1048576) IS NOT TRUE THEN
+        PERFORM idem_store.refuse_setting(name, value,
+            'Write a number and one unit (B, kB or MB), such as ''4MB'', for at most 512 MB.');
+    END IF;
+    RETURN bytes;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.parse_count(name text, value text) RETURNS integer
+    LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    number numeric := idem_store.parse_quantity(value, '{"": 1}');
+BEGIN
+    IF (number BETWEEN 1 AND 100000) IS NOT TRUE THEN
+        PERFORM idem_store.refuse_setting(name, value, 'Write a number from 1 to 100000.');
+    END IF;
+    RETURN number;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.parse_switch(name text, value text) RETURNS boolean
+    LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+    RETURN value::boolean;
+EXCEPTION WHEN invalid_text_representation THEN
+    PERFORM idem_store.refuse_setting(name, value, 'Write on or off.');
+END $$;
+
+-- The URL is copied into a Link header, which a line break or a ">" would let it leave.
+CREATE OR REPLACE FUNCTION idem_store.parse_url(name text, value text) RETURNS text
+    LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+    IF octet_length(value) > 2048 OR value COLLATE "C" !~ '^[]!#-;=?-[_a-z~]*$' THEN
+        PERFORM idem_store.refuse_setting(name, value,
+            'Give a URI of at most 2048 bytes, without angle brackets, and percent-encode spaces and characters that are not ASCII.');
+    END IF;
+    RETURN nullif(value, '');
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.ttl() RETURNS interval
+    LANGUAGE sql STABLE
+    RETURN coalesce(idem_store.parse_lifetime('ttl', idem_store.setting_text('ttl')), '24 h');
+
+CREATE OR REPLACE FUNCTION idem_store.event_ttl() RETURNS interval
+    LANGUAGE sql STABLE
+    RETURN coalesce(idem_store.parse_lifetime('event_ttl', idem_store.setting_text('event_ttl')), 35 * interval '24 h');
+
+-- Far less than the C extension's, as a fingerprint takes so much longer here.
+CREATE OR REPLACE FUNCTION idem_store.max_payload_size() RETURNS integer
+    LANGUAGE sql STABLE
+    RETURN coalesce(idem_store.parse_size('max_payload_size', idem_store.setting_text('max_payload_size')), 1024 * 1024);
+
+CREATE OR REPLACE FUNCTION idem_store.max_open_reservations() RETURNS integer
+    LANGUAGE sql STABLE
+    RETURN coalesce(idem_store.parse_count('max_open_reservations', idem_store.setting_text('max_open_reservations')), 1000);
+
+CREATE OR REPLACE FUNCTION idem_store.purge_batch_size() RETURNS integer
+    LANGUAGE sql STABLE
+    RETURN coalesce(idem_store.parse_count('purge_batch_size', idem_store.setting_text('purge_batch_size')), 1000);
+
+CREATE OR REPLACE FUNCTION idem_store.synchronous_replay() RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN coalesce(idem_store.parse_switch('synchronous_replay', idem_store.setting_text('synchronous_replay')), false);
+
+CREATE OR REPLACE FUNCTION idem_store.documentation_url() RETURNS text
+    LANGUAGE sql STABLE
+    RETURN idem_store.parse_url('documentation_url', idem_store.setting_text('documentation_url'));
+
+-- What the owner calls in place of ALTER DATABASE ... SET, which takes a superuser for a
+-- setting that the server does not know.  A NULL value restores the built-in default.
+CREATE OR REPLACE FUNCTION idem_store.set_default(name text, value text) RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    defaults jsonb;
+BEGIN
+    name := regexp_replace(lower(name COLLATE "C"), '^idempotency[.]', '');
+    CASE name
+        WHEN 'ttl', 'event_ttl' THEN PERFORM idem_store.parse_lifetime(name, value);
+        WHEN 'max_payload_size' THEN PERFORM idem_store.parse_size(name, value);
+        WHEN 'max_open_reservations', 'purge_batch_size' THEN PERFORM idem_store.parse_count(name, value);
+        WHEN 'synchronous_replay' THEN PERFORM idem_store.parse_switch(name, value);
+        WHEN 'documentation_url' THEN PERFORM idem_store.parse_url(name, value);
+        ELSE RAISE invalid_parameter_value USING
+            MESSAGE = 'name is not that of a setting of the portable edition',
+            HINT = 'Pass one of ttl, event_ttl, max_payload_size, max_open_reservations, purge_batch_size, synchronous_replay, documentation_url.';
+    END CASE;
+
+    -- The lock admits one change at a time, so that none undoes another.
+    LOCK idem_store.grants IN SHARE ROW EXCLUSIVE MODE;
+    defaults := jsonb_strip_nulls(idem_store.owners_defaults() || jsonb_build_object(name, value));
+    EXECUTE 'CREATE OR REPLACE FUNCTION idem_store.owners_defaults() RETURNS jsonb LANGUAGE sql STABLE RETURN '
+        || quote_literal(defaults) || '::jsonb';
+END $$;
+COMMENT ON FUNCTION idem_store.set_default(text, text) IS 'set the default of an idempotency.* setting in this database';
+
+-- Checking the arguments of a function.
+--
+-- Each arg_*() returns its argument if that is valid.  Those in SQL are inlined, so a valid
+-- argument costs no call.
+
+CREATE OR REPLACE FUNCTION idem_store.arg_required(value anyelement, name text) RETURNS anyelement
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF value IS NULL THEN
+        RAISE null_value_not_allowed USING
+            MESSAGE = name || ' must not be NULL',
+            HINT = 'This argument is required.';
+    END IF;
+    RETURN value;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.refuse_name(value text, name text) RETURNS text
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF octet_length(idem_store.arg_required(value, name)) = 0 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = name || ' must not be empty',
+            HINT = 'Pass 1 to 255 bytes.';
+    END IF;
+    RAISE program_limit_exceeded USING
+        MESSAGE = name || ' is too long: ' || octet_length(value) || ' bytes',
+        HINT = 'Pass 1 to 255 bytes.';
+END $$;
+
+-- A scope, a key or the like.
+CREATE OR REPLACE FUNCTION idem_store.arg_name(value text, name text) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN CASE WHEN octet_length(value) BETWEEN 1 AND 255 THEN value
+                ELSE idem_store.refuse_name(value, name) END;
+
+-- The elements of a text[], in one dimension.  None may be NULL.
+CREATE OR REPLACE FUNCTION idem_store.arg_text_array(value text[], name text) RETURNS text[]
+    LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    elements text[] := ARRAY(SELECT unnest(idem_store.arg_required(value, name)));
+BEGIN
+    IF array_position(elements, NULL) IS NOT NULL THEN
+        RAISE null_value_not_allowed USING
+            MESSAGE = name || ' must not contain NULL',
+            HINT = 'Leave the element out, for example with array_remove().';
+    END IF;
+    RETURN elements;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.refuse_status(status bigint) RETURNS integer
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RAISE invalid_parameter_value USING
+        MESSAGE = 'status ' || idem_store.arg_required(status, 'status') || ' is out of range',
+        HINT = 'Pass a status from 0 to 999.';
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.arg_status(status bigint) RETURNS integer
+    LANGUAGE sql STABLE
+    RETURN CASE WHEN status BETWEEN 0 AND 999 THEN status::integer
+                ELSE idem_store.refuse_status(status) END;
+
+CREATE OR REPLACE FUNCTION idem_store.max_duration() RETURNS interval
+    LANGUAGE sql IMMUTABLE
+    RETURN 365250 * interval '24 h';
+
+-- An interval of zero or more.  It is returned in hours, so that a day is 24 of them and a
+-- month 30 days in any time zone, which is also how intervals compare.
+CREATE OR REPLACE FUNCTION idem_store.arg_duration(value interval, name text) RETURNS interval
+    LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    IF value < interval '0' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = name || ' must not be negative',
+            HINT = 'Pass a length of time, such as ''30 seconds''.';
+    END IF;
+    IF value > idem_store.max_duration() THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = name || ' is longer than 1000 years',
+            HINT = 'Pass a shorter interval.';
+    END IF;
+    value := justify_interval(value);
+    RETURN value - date_trunc('day', value) + interval '24 h'
+        * (date_part('year', value) * 360 + date_part('month', value) * 30 + date_part('day', value));
+END $$;
+
+-- An interval of more than zero.
+CREATE OR REPLACE FUNCTION idem_store.arg_lifetime(value interval, name text) RETURNS interval
+    LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    IF value = interval '0' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = name || ' must not be zero',
+            HINT = 'Pass a length of time, such as ''30 seconds''.';
+    END IF;
+    RETURN idem_store.arg_duration(value, name);
+END $$;
+
+-- Requests and responses, whatever SQL type they arrive in, and the limit on their size.
+
+CREATE OR REPLACE FUNCTION idem_store.refuse_size(size bigint, name text) RETURNS void
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RAISE program_limit_exceeded USING
+        MESSAGE = name || ' is too large: ' || size || ' bytes, and the limit is ' || idem_store.max_payload_size(),
+        HINT = 'Pass less, or raise idempotency.max_payload_size.';
+END $$;
+
+-- The type of a payload.  Beside an untyped NULL, a domain becomes its base type.
+CREATE OR REPLACE FUNCTION idem_store.payload_type(value anycompatible) RETURNS regtype
+    LANGUAGE sql STABLE AS 'SELECT pg_typeof(coalesce(value, NULL))';
+
+-- The size of jsonb in its own format.  The empty path undoes any compression.
+CREATE OR REPLACE FUNCTION idem_store.jsonb_size(value jsonb) RETURNS integer
+    LANGUAGE sql STABLE
+    RETURN pg_column_size(value #> '{}') - 4;
+
+CREATE OR REPLACE FUNCTION idem_store.arg_jsonb(value jsonb, name text) RETURNS jsonb
+    LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    IF idem_store.jsonb_size(value) > idem_store.max_payload_size() THEN
+        PERFORM idem_store.refuse_size(idem_store.jsonb_size(value), name);
+    END IF;
+    RETURN value;
+END $$;
+
+-- The text of jsonb, or NULL if it would be far too large.  A number such as 1e131071 is stored
+-- in a few bytes, and written out in full.
+CREATE OR REPLACE FUNCTION idem_store.jsonb_text(value jsonb) RETURNS text
+    LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    room integer := idem_store.max_payload_size();
+    number jsonb;
+BEGIN
+    -- Nothing takes more than 16 bytes of jsonb for one byte of text.
+    IF idem_store.jsonb_size(value) / 16 > room THEN
+        RETURN NULL;
+    END IF;
+    FOR number IN SELECT jsonb_path_query(value, 'strict $.** ? (@.type() == "number")') LOOP
+        room := room - length(number::text);
+        IF room < 0 THEN
+            RETURN NULL;
+        END IF;
+    END LOOP;
+    RETURN value::text;
+END $$;
+
+-- A payload as bytes, of which NULL has none.  The result is NULL for jsonb that is far too large.
+-- Other types are refused because their text depends on settings.
+CREATE OR REPLACE FUNCTION idem_store.payload_bytes(value anycompatible, name text) RETURNS bytea
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF idem_store.payload_type(value) = 'bytea'::regtype THEN
+        RETURN coalesce(value, '');
+    ELSIF idem_store.payload_type(value) = ANY ('{text, varchar, json}'::regtype[]) THEN
+        RETURN convert_to(coalesce(value::text, ''), 'UTF8');
+    ELSIF idem_store.payload_type(value) = 'jsonb'::regtype THEN
+        RETURN convert_to(CASE WHEN value IS NULL THEN '' ELSE idem_store.jsonb_text(value) END, 'UTF8');
+    END IF;
+    RAISE datatype_mismatch USING
+        MESSAGE = name || ' cannot be of type ' || idem_store.payload_type(value),
+        HINT = 'Pass bytea, text, varchar, json or jsonb.';
+END $$;
+
+-- Is a result of payload_bytes() within the size limit?
+CREATE OR REPLACE FUNCTION idem_store.fits(bytes bytea) RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN (length(bytes) <= idem_store.max_payload_size()) IS TRUE;
+
+-- A payload that the program is responsible for, as bytes, or NULL.
+CREATE OR REPLACE FUNCTION idem_store.arg_payload(value anycompatible, name text) RETURNS bytea
+    LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    bytes bytea := idem_store.payload_bytes(value, name);
+BEGIN
+    IF idem_store.fits(bytes) THEN
+        RETURN CASE WHEN value IS NOT NULL THEN bytes END;
+    ELSIF bytes IS NOT NULL THEN
+        PERFORM idem_store.refuse_size(length(bytes), name);
+    END IF;
+    RAISE program_limit_exceeded USING
+        MESSAGE = name || ' is too large: as text it is past the limit of ' || idem_store.max_payload_size() || ' bytes',
+        HINT = 'Pass less, or raise idempotency.max_payload_size.';
+END $$;
+
+-- A response's body for each of the two columns.  It is NULL for one of them at least.
+CREATE OR REPLACE FUNCTION idem_store.arg_body_text(body anycompatible) RETURNS text
+    LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN idem_store.payload_type(body) <> 'bytea'::regtype
+                THEN convert_from(idem_store.arg_payload(body, 'body'), 'UTF8') END
+$$;
+
+CREATE OR REPLACE FUNCTION idem_store.arg_body_binary(body anycompatible) RETURNS bytea
+    LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN idem_store.payload_type(body) = 'bytea'::regtype
+                THEN idem_store.arg_payload(body, 'body') END
+$$;
+
+-- The idem_result row, and refusals that are ready to send.
+--
+-- No function's body names idem_result, as that is in whichever schema the owner chose.
+
+-- A result whose other columns are NULL.
+CREATE OR REPLACE FUNCTION idem_store.result(
+    outcome text, key text DEFAULT NULL, status integer DEFAULT NULL, headers jsonb DEFAULT NULL,
+    body text DEFAULT NULL, body_binary bytea DEFAULT NULL, retry_after integer DEFAULT NULL,
+    created_at timestamptz DEFAULT NULL, expires_at timestamptz DEFAULT NULL,
+    token bigint DEFAULT NULL, attempt integer DEFAULT NULL, progress jsonb DEFAULT NULL)
+    RETURNS idem_result
+    LANGUAGE sql IMMUTABLE
+    RETURN ROW(outcome, key, status, headers, body, body_binary, retry_after, created_at,
+               expires_at, token, attempt, progress)::idem_result;
+
+CREATE OR REPLACE FUNCTION idem_store.in_progress(key text, expected interval DEFAULT '0') RETURNS idem_result
+    LANGUAGE sql IMMUTABLE
+    RETURN idem_store.result('in_progress', key, 409,
+        retry_after => least(greatest(ceil(extract(epoch FROM expected)), 1), 2147483647)::integer);
+
+-- Give a refusal the problem details of RFC 9457, with a link to documentation if there is one.
+CREATE OR REPLACE FUNCTION idem_store.explain(INOUT refusal idem_result, code text, detail text, url text)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    title text := CASE refusal.status
+        WHEN 400 THEN 'Bad Request'
+        WHEN 401 THEN 'Unauthorized'
+        WHEN 409 THEN 'Conflict'
+        WHEN 413 THEN 'Content Too Large'
+        WHEN 422 THEN 'Unprocessable Content' END;
+BEGIN
+    refusal.headers := jsonb_strip_nulls(jsonb_build_object(
+        'content-type', 'application/problem+json',
+        'link', '<' || url || '>; rel="describedby"',
+        'retry-after', refusal.retry_after::text));
+    refusal.body := concat('{"type": ', to_json(coalesce(url, 'about:blank')), ', "title": ', to_json(title),
+                           ', "status": ', refusal.status, ', "detail": ', to_json(detail),
+                           ', "code": ', to_json(code), '}');
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.invalid(status integer, code text, detail text, url text) RETURNS idem_result
+    LANGUAGE sql
+    RETURN idem_store.explain(idem_store.result('invalid', NULL, status), code, detail, url);
+
+CREATE OR REPLACE FUNCTION idem_store.too_large(url text) RETURNS idem_result
+    LANGUAGE sql
+    RETURN idem_store.invalid(413, 'too_large',
+                              'The body is larger than ' || idem_store.max_payload_size()::text || ' bytes.', url);
+
+-- HTTP headers: reading them in the shapes that web servers have them, and storing them.
+--
+-- Once read, headers are an object of lower-case name to a string or an array of strings.
+
+-- What may stand around a header's value.
+CREATE OR REPLACE FUNCTION idem_store.blanks() RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN E' \t\r\n';
+
+-- Is it a token of RFC 9110, as a header's name and a method are?
+CREATE OR REPLACE FUNCTION idem_store.is_http_token(string text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN string COLLATE "C" ~ $re$^[A-Za-z0-9!#-'*+.^_`|~-]+$$re$;
+
+-- An argument that is an HTTP method, in upper case.
+CREATE OR REPLACE FUNCTION idem_store.arg_method(method text) RETURNS text
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF idem_store.is_http_token(method) THEN
+        RETURN upper(method COLLATE "C");
+    END IF;
+    PERFORM idem_store.arg_required(method, 'method');
+    RAISE invalid_parameter_value USING
+        MESSAGE = 'method is not an HTTP method',
+        HINT = 'Pass the method alone, such as ''POST''.';
+END $$;
+
+-- Raise the error for headers that cannot be used.  It may show a name, but never a value.
+CREATE OR REPLACE FUNCTION idem_store.refuse_headers(problem text, name text DEFAULT NULL) RETURNS void
+    LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    hint CONSTANT text := 'Pass a JSON object that maps header names to one-line strings or to arrays of '
+                          'them, or an array of [name, value] pairs.';
+BEGIN
+    IF name IS NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = problem, HINT = hint;
+    END IF;
+    RAISE invalid_parameter_value USING
+        MESSAGE = problem,
+        DETAIL = 'The header is ' || to_json(left(name, 64)) || '.',
+        HINT = hint;
+END $$;
+
+-- One line of a header as a JSON string, or NULL if there is none.
+CREATE OR REPLACE FUNCTION idem_store.header_line(name text, item jsonb, skip_nested boolean) RETURNS jsonb
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF jsonb_typeof(item) IN ('object', 'array') THEN
+        IF NOT skip_nested THEN
+            PERFORM idem_store.refuse_headers(
+                'a header''s value must be a string, a number, a boolean or an array of them', name);
+        END IF;
+        RETURN NULL;
+    END IF;
+    -- A number such as 1e131071 takes a few bytes of jsonb, and 128 kB as text.
+    IF jsonb_typeof(item) = 'number' AND length(item::text) > 64 THEN
+        PERFORM idem_store.refuse_headers('a header''s value is a number with too many digits', name);
+    END IF;
+    RETURN to_jsonb(item #>> '{}');
+END $$;
+
+-- The value of one member or pair.  An array stays one, unless all of its lines are left out.
+CREATE OR REPLACE FUNCTION idem_store.header_value(name text, value jsonb, skip_nested boolean) RETURNS jsonb
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF jsonb_typeof(value) <> 'array' THEN
+        RETURN idem_store.header_line(name, value, skip_nested);
+    ELSIF value = '[]' THEN
+        RETURN value;
+    END IF;
+    RETURN (SELECT jsonb_agg(line) FILTER (WHERE line IS NOT NULL)
+            FROM (SELECT idem_store.header_line(name, item, skip_nested)
+                  FROM jsonb_array_elements(value) AS item) AS lines (line));
+END $$;
+
+-- The members of an object, or the pairs of an array, in order.
+CREATE OR REPLACE FUNCTION idem_store.header_members(headers jsonb) RETURNS TABLE (name text, value jsonb)
+    LANGUAGE plpgsql ROWS 10 AS $$
+BEGIN
+    IF jsonb_typeof(headers) = 'object' THEN
+        RETURN QUERY SELECT * FROM jsonb_each(headers);
+    ELSIF jsonb_typeof(headers) = 'array' AND NOT headers @? 'strict $[*] ? (
+              @.type() != "array" || @.size() != 2 || @[0].type() != "string")' THEN
+        RETURN QUERY SELECT pair ->> 0, pair -> 1 FROM jsonb_array_elements(headers) AS pair;
+    ELSE
+        PERFORM idem_store.refuse_headers('headers must be a JSON object, or an array of [name, value] pairs');
+    END IF;
+END $$;
+
+-- Only the shape is checked, as a client may have sent the names and values.  The values of
+-- one name become one array.
+CREATE OR REPLACE FUNCTION idem_store.parse_headers(headers jsonb, skip_nested boolean) RETURNS jsonb
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        WITH members AS (
+            SELECT lower(name COLLATE "C") AS name, ordinality,
+                   idem_store.header_value(lower(name COLLATE "C"), value, skip_nested) AS value
+            FROM idem_store.header_members(headers) WITH ORDINALITY
+        ), grouped AS (
+            SELECT name, jsonb_agg(value ORDER BY ordinality) AS parts
+            FROM members WHERE value IS NOT NULL GROUP BY name)
+        SELECT coalesce(jsonb_object_agg(name, CASE jsonb_array_length(parts) WHEN 1 THEN parts -> 0
+                                               ELSE jsonb_path_query_array(parts, 'lax $[*][*]') END), '{}')
+        FROM grouped);
+END $$;
+
+-- The headers of a request.  The environment that CGI, WSGI, Rack or PHP gives a request also
+-- holds the server's own objects, which are skipped.  Anywhere else they are refused: the
+-- caller may have passed the whole request, in which we would find no headers at all.
+CREATE OR REPLACE FUNCTION idem_store.parse_request_headers(headers jsonb) RETURNS jsonb
+    LANGUAGE sql STABLE
+    RETURN idem_store.parse_headers(headers, (headers @? 'strict $.keyvalue() ? (
+        @.key starts with "HTTP_" || @.key == "REQUEST_METHOD")') IS TRUE);
+
+-- The name that a header has in a CGI environment (RFC 3875), in lower case.  A client can also
+-- send a header of that very name, so its value must never replace that of the plain name.
+CREATE OR REPLACE FUNCTION idem_store.cgi_name(name text) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN CASE WHEN name IN ('content-type', 'content-length') THEN '' ELSE 'http_' END
+           || replace(name, '-', '_');
+
+-- The lines of a header's value.
+CREATE OR REPLACE FUNCTION idem_store.header_lines(value jsonb) RETURNS SETOF text
+    LANGUAGE sql IMMUTABLE
+    RETURN jsonb_array_elements_text(jsonb_path_query_array(value, 'lax $[*]'));
+
+-- The headers of a response, as a replay may send them.
+CREATE OR REPLACE FUNCTION idem_store.storable_headers(headers jsonb) RETURNS jsonb
+    LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    -- A cookie belongs to one session and the rest to one connection.
+    never_stored CONSTANT text[] := '{connection, keep-alive, proxy-authenticate, proxy-authorization,
+        proxy-connection, set-cookie, te, trailer, transfer-encoding, upgrade}';
+    name text;
+    value jsonb;
+BEGIN
+    -- Most are in their stored form already, and finding that out takes no query.
+    IF NOT headers ? 'connection' AND NOT headers @? $path$strict $.keyvalue() ? (
+           @.value.type() != "string" || @.value like_regex "[\r\n]" || !(@.key like_regex "^[a-z0-9-]+$"))$path$ THEN
+        RETURN headers - never_stored;
+    END IF;
+
+    headers := idem_store.parse_headers(headers, skip_nested => false);
+    headers := (SELECT coalesce(jsonb_object_agg(kept, headers -> kept), '{}')
+                FROM (SELECT jsonb_object_keys(headers - never_stored)
+                      EXCEPT
+                      SELECT (regexp_matches(lower(line COLLATE "C"), E'[^, \t]+', 'g'))[1]
+                      FROM idem_store.header_lines(headers -> 'connection') AS line) AS names (kept));
+
+    FOR name, value IN SELECT * FROM jsonb_each(headers) AS header ORDER BY header.key COLLATE "C" LOOP
+        IF NOT idem_store.is_http_token(name) THEN
+            PERFORM idem_store.refuse_headers('a header''s name is not valid', name);
+        ELSIF value @? $path$lax $[*] ? (@ like_regex "[\r\n]")$path$ THEN
+            PERFORM idem_store.refuse_headers('a header''s value contains a line break', name);
+        END IF;
+    END LOOP;
+    RETURN headers;
+END $$;
+
+-- The canonical form of JSON that fingerprints are taken of.
+--
+-- This is a stored format: see docs/fingerprint.md before changing anything.  The form has
+-- zero bytes, which text cannot hold, so it is built as text in bytea's escape format.
+
+CREATE OR REPLACE FUNCTION idem_store.canonical_string(characters text) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN '"' || replace(characters, E'\\', E'\\\\') || E'\\000';
+
+CREATE OR REPLACE FUNCTION idem_store.without_byte_order_mark(document bytea) RETURNS bytea
+    LANGUAGE sql IMMUTABLE
+    RETURN CASE WHEN substr(document, 1, 3) = E'\\xefbbbf' THEN substr(document, 4) ELSE document END;
+
+-- The sum of a small number and a run of digits that may be too long for numeric.
+CREATE OR REPLACE FUNCTION idem_store.long_sum(digits text, addend integer) RETURNS text
+    LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    -- A carry runs through nines, and a borrow through zeros.  Either stops at the next digit.
+    passed text := CASE WHEN addend > 0 THEN '9' ELSE '0' END;
+    high text := '0' || left(digits, -18);
+    head text := rtrim(high, passed);
+    run integer := length(high) - length(head);
+    low numeric := right(digits, 18)::numeric + addend;
+    carry integer := floor(low * 1e-18);
+BEGIN
+    IF carry <> 0 THEN
+        high := left(head, -1) || (right(head, 1)::integer + carry) || repeat(translate(passed, '09', '90'), run);
+    END IF;
+    RETURN ltrim(high || lpad((low - carry * 1e18)::text, 18, '0'), '0');
+END $$;
+
+-- The exponent that was given, which may be empty, plus a shift.  Zero is left out.
+CREATE OR REPLACE FUNCTION idem_store.canonical_exponent(given text, shift integer) RETURNS text
+    LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    digits text := ltrim(given, '+-0');
+    sign integer := CASE WHEN starts_with(given, '-') THEN -1 ELSE 1 END;
+BEGIN
+    IF length(digits) <= 18 THEN
+        RETURN coalesce('e' || nullif(sign * ('0' || digits)::bigint + shift, 0), '');
+    END IF;
+    RETURN CASE sign WHEN -1 THEN 'e-' ELSE 'e' END || idem_store.long_sum(digits, sign * shift);
+END $$;
+
+-- The sign, the digits with no zero at either end, and the power of ten.
+CREATE OR REPLACE FUNCTION idem_store.canonical_number(number text) RETURNS text
+    LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    significant text := rtrim(number, '0');
+    parts text[];
+    digits text;
+BEGIN
+    -- Most are positive integers, which need no more than this.
+    IF ltrim(significant, '0123456789') = '' AND significant <> '' THEN
+        RETURN significant || coalesce('e' || nullif(length(number) - length(significant), 0)::text, '');
+    END IF;
+
+    parts := string_to_array(lower(number COLLATE "C"), 'e');
+    digits := ltrim(replace(parts[1], '.', ''), '-0');
+    significant := rtrim(digits, '0');
+    IF digits = '' THEN
+        RETURN '0';
+    END IF;
+    RETURN CASE WHEN starts_with(number, '-') THEN '-' ELSE '' END || significant
+        || idem_store.canonical_exponent(coalesce(parts[2], ''),
+               length(digits) - length(significant) - length(split_part(parts[1], '.', 2)));
+END $$;
+
+-- The form of a scalar, or the opening bracket of an array or object.
+CREATE OR REPLACE FUNCTION idem_store.canonical_start(value json) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN CASE left(value::text, 1)
+        WHEN '"' THEN idem_store.canonical_string(value #>> '{}')
+        WHEN '{' THEN '{' WHEN '[' THEN '['
+        WHEN 'n' THEN 'n' WHEN 't' THEN 't' WHEN 'f' THEN 'f'
+        ELSE '#' || idem_store.canonical_number(value::text) || E'\\000' END;
+
+-- The canonical form, or NULL if the bytes are not to be compared as JSON.
+--
+-- What is still to be written waits on a stack: values, each with its name if it is a member,
+-- and closing brackets.  An array or object is taken apart when its turn comes, and its items
+-- are pushed last first.  Recursion would keep a copy of the request for each level.
+CREATE OR REPLACE FUNCTION idem_store.canonical_json(request bytea) RETURNS bytea
+    LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    names text[];           -- for a closing bracket, the bracket
+    pending json[];         -- for a closing bracket, NULL
+    top integer := 1;
+    depth integer := 0;
+    form text[];
+    start text;
+    name text;
+    value json;
+BEGIN
+    pending[1] := btrim(convert_from(idem_store.without_byte_order_mark(request), 'UTF8'), E' \t\r\n');
+    WHILE top > 0 LOOP
+        value := pending[top];
+        IF value IS NULL THEN
+            form := form || names[top];
+            depth := depth - 1;
+            top := top - 1;
+            CONTINUE;
+        END IF;
+
+        start := idem_store.canonical_start(value);
+        form := form || (coalesce(idem_store.canonical_string(names[top]), '') || start);
+        IF start NOT IN ('{', '[') THEN
+            top := top - 1;
+            CONTINUE;
+        END IF;
+
+        depth := depth + 1;
+        IF depth > 256 THEN
+            RETURN NULL;
+        END IF;
+        pending[top] := NULL;
+        names[top] := CASE start WHEN '{' THEN '}' ELSE ']' END;
+        IF start = '{' THEN
+            FOR name, value IN SELECT * FROM json_each(value) ORDER BY key COLLATE "C" DESC LOOP
+                IF name = names[top] AND pending[top] IS NOT NULL THEN
+                    RETURN NULL;
+                END IF;
+                top := top + 1;
+                names[top] := name;
+                pending[top] := value;
+            END LOOP;
+        ELSE
+            FOR value IN SELECT item FROM json_array_elements(value) WITH ORDINALITY AS a (item, n) ORDER BY n DESC LOOP
+                top := top + 1;
+                names[top] := NULL;
+                pending[top] := value;
+            END LOOP;
+        END IF;
+    END LOOP;
+    RETURN decode(array_to_string(form, ''), 'escape');
+
+-- The bytes are not UTF-8 or not JSON, a string cannot be text, or the parser ran out of stack.
+EXCEPTION WHEN data_exception OR statement_too_complex THEN
+    RETURN NULL;
+END $$;
+
+-- The two digests that are stored formats: fingerprints and downstream keys.
+--
+-- docs/fingerprint.md defines both, and sql/fingerprint.sql freezes them.
+
+-- Bytes after their length, so that neighbours cannot run together.
+CREATE OR REPLACE FUNCTION idem_store.frame(bytes bytea) RETURNS bytea
+    LANGUAGE sql IMMUTABLE
+    RETURN int4send(length(bytes)) || bytes;
+
+CREATE OR REPLACE FUNCTION idem_store.frame(string text) RETURNS bytea
+    LANGUAGE sql STABLE
+    RETURN int4send(octet_length(string)) || convert_to(string, 'UTF8');
+
+CREATE OR REPLACE FUNCTION idem_store.fingerprint_of(request bytea, operation text) RETURNS bytea
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF octet_length(operation) > idem_store.max_payload_size() THEN
+        PERFORM idem_store.refuse_size(octet_length(operation), 'operation');
+    END IF;
+    RETURN sha256('idem-fp1'::bytea || idem_store.frame(coalesce(operation, ''))
+        || coalesce('J'::bytea || idem_store.canonical_json(request), 'B'::bytea || request, 'B'));
+END $$;
+
+-- An earlier result of idem_fingerprint(), or NULL.  Anything else would match no request.
+CREATE OR REPLACE FUNCTION idem_store.arg_fingerprint(fingerprint bytea) RETURNS bytea
+    LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    IF length(fingerprint) <> 32 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'fingerprint must be 32 bytes, not ' || length(fingerprint),
+            HINT = 'Pass the result of idem_fingerprint(). If you keep it as hex, use decode(..., ''hex'').';
+    END IF;
+    RETURN fingerprint;
+END $$;
+
+-- The downstream key of three names and, if there is one, a fingerprint.
+CREATE OR REPLACE FUNCTION idem_store.downstream_key(scope text, key text, step text, fingerprint bytea) RETURNS uuid
+    LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    digest bytea := sha256(
+        CASE WHEN fingerprint IS NULL THEN 'idem-dk1'::bytea ELSE 'idem-dk2' END
+        || idem_store.frame(idem_store.arg_name(scope, 'scope'))
+        || idem_store.frame(idem_store.arg_name(key, 'key'))
+        || idem_store.frame(coalesce(step, ''))
+        || coalesce(idem_store.frame(fingerprint), ''));
+BEGIN
+    -- Version 8 of RFC 9562, the one for a UUID made in a way of one's own.
+    digest := set_byte(digest, 6, (get_byte(digest, 6) & 15) | 128);
+    digest := set_byte(digest, 8, (get_byte(digest, 8) & 63) | 128);
+    RETURN encode(substr(digest, 1, 16), 'hex')::uuid;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_fingerprint(request anycompatible, operation text DEFAULT '') RETURNS bytea
+    LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN idem_store.fingerprint_of(idem_store.arg_payload(request, 'request'), operation COLLATE "C");
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_downstream_key(scope text, key text, step text DEFAULT '') RETURNS uuid
+    LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN idem_store.downstream_key(scope, key, step, NULL);
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_downstream_key(scope text, key text, step text, fingerprint bytea) RETURNS uuid
+    LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN idem_store.downstream_key(scope, key, step,
+        idem_store.arg_fingerprint(idem_store.arg_required(fingerprint, 'fingerprint')));
+END $$;
+
+-- The keys that this transaction has reserved and not yet completed or released.
+--
+-- Each is a row of idem_store.reservations, so it follows savepoints, and only our own
+-- functions can make or remove one.  A deferred trigger refuses to commit a plain
+-- reservation.  A lease has a row only so that idem_current_key() knows of it and so that
+-- this transaction can finish it without the token; the trigger deletes that row.
+--
+-- Rows are found by their ctid, from a list in a setting that lasts for the transaction.  An
+-- index would do, but every serializable transaction would then read and write its last page,
+-- and fail.  Anyone can change the setting, and nothing is gained by it: no other transaction's
+-- row is visible, and a row that drops off the list cannot be finished, so COMMIT fails.
+
+-- Where the open reservations are, the latest first.
+CREATE OR REPLACE FUNCTION idem_store.reservation_list() RETURNS tid[]
+    LANGUAGE sql STABLE
+    RETURN coalesce(nullif(current_setting('idem_store.reservations', true), ''), '{}')::tid[];
+
+CREATE OR REPLACE FUNCTION idem_store.set_reservation_list(places tid[]) RETURNS text
+    LANGUAGE sql
+    RETURN set_config('idem_store.reservations', places::text, true);
+
+-- Where a key's open reservation is, or NULL.  If kind is NULL, the latest of any kind.
+CREATE OR REPLACE FUNCTION idem_store.find_reservation(scope text, kind text, key text) RETURNS tid
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    places tid[] := idem_store.reservation_list();
+BEGIN
+    IF places = '{}' THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT r.ctid FROM idem_store.reservations AS r
+            WHERE r.ctid = ANY (places) AND r.scope = scope AND r.key = key AND r.kind = coalesce(kind, r.kind)
+            ORDER BY array_position(places, r.ctid) LIMIT 1);
+END $$;
+
+-- Make a key the latest reservation, and return where that is.
+CREATE OR REPLACE FUNCTION idem_store.open_reservation(
+    scope text, kind text, key text, token bigint, created_at timestamptz DEFAULT NULL,
+    ttl interval DEFAULT NULL, operation text DEFAULT NULL, fingerprint bytea DEFAULT NULL, OUT place tid)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    places tid[] := idem_store.reservation_list();
+    unused text;
+BEGIN
+    IF places <> '{}' THEN
+        IF cardinality(places) >= idem_store.max_open_reservations() THEN
+            RAISE program_limit_exceeded USING
+                MESSAGE = 'this transaction already has ' || cardinality(places) || ' reservations open',
+                HINT = 'Complete each key before reserving the next, or raise idempotency.max_open_reservations.';
+        END IF;
+    END IF;
+    INSERT INTO idem_store.reservations
+    VALUES (created_at, ttl, token, scope, kind, key, operation, fingerprint) RETURNING ctid INTO place;
+    unused := idem_store.set_reservation_list(place || places);
+END $$;
+
+-- Close the latest reservation of a key, of any kind, and return it.
+CREATE OR REPLACE FUNCTION idem_store.close_reservation(scope text, key text, OUT closed idem_store.reservations)
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    places tid[] := idem_store.reservation_list();
+    place tid := CASE WHEN cardinality(places) = 1 THEN places[1]
+                      ELSE idem_store.find_reservation(scope, NULL, key) END;
+    unused text;
+BEGIN
+    DELETE FROM idem_store.reservations AS r WHERE r.ctid = place AND r.scope = scope AND r.key = key
+    RETURNING r.* INTO closed;
+    IF NOT FOUND THEN
+        RAISE SQLSTATE 'ID002' USING
+            MESSAGE = 'this transaction holds no reservation of key ' || to_json(key),
+            HINT = 'Finish a key only after it was granted, once, and in the same transaction. To finish a lease in another transaction, pass its token.';
+    END IF;
+    unused := idem_store.set_reservation_list(array_remove(places, place));
+END $$;
+
+-- Close the reservations of leases: that of a key, those of a scope, or with NULL for both, all.
+CREATE OR REPLACE FUNCTION idem_store.close_leases(scope text, key text) RETURNS void
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    places tid[] := idem_store.reservation_list();
+    place tid;
+BEGIN
+    IF places = '{}' THEN
+        RETURN;
+    END IF;
+    FOR place IN
+        DELETE FROM idem_store.reservations AS r
+        WHERE r.ctid = ANY (places) AND r.token IS NOT NULL
+          AND r.scope = coalesce(scope, r.scope) AND r.key = coalesce(key, r.key)
+        RETURNING r.ctid
+    LOOP
+        places := array_remove(places, place);
+    END LOOP;
+    PERFORM idem_store.set_reservation_list(places);
+END $$;
+
+-- The definers that look a row up turn sequential scans off.  A plan made while the table was
+-- nearly empty would go on reading all of it, and lock all of it in a serializable transaction.
+CREATE OR REPLACE FUNCTION idem_store.current_key() RETURNS text
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    latest tid := (idem_store.reservation_list())[1];
+BEGIN
+    -- A standby cannot read an unlogged table, even to find nothing.
+    IF latest IS NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT key FROM idem_store.reservations WHERE ctid = latest);
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.refuse_commit(key text) RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE SQLSTATE 'ID001' USING
+        MESSAGE = 'cannot commit while key ' || to_json(key) || ' is reserved and not completed',
+        DETAIL = 'The transaction is rolled back, with everything that it wrote.',
+        HINT = 'Start with BEGIN, and on the same connection call idem_complete() or idem_release() before COMMIT, or end with ROLLBACK.';
+END $$;
+
+-- Do to the reservations what COMMIT would.
+CREATE OR REPLACE FUNCTION idem_store.settle() RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    PERFORM idem_store.close_leases(NULL, NULL);
+    IF idem_store.reservation_list() <> '{}' THEN
+        PERFORM idem_store.refuse_commit(key) FROM idem_store.reservations
+        WHERE ctid = ANY (idem_store.reservation_list()) ORDER BY created_at;
+    END IF;
+END $$;
+
+-- This runs at COMMIT or PREPARE TRANSACTION for each reservation, also those that were closed.
+-- It asks the table and never the setting, so that RESET ALL cannot get past it.
+CREATE OR REPLACE FUNCTION idem_store.check_reservation_closed() RETURNS trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    -- A row that was deleted outside any savepoint is gone for good, which saves the query.
+    IF NEW.xmax = pg_current_xact_id()::xid THEN
+        RETURN NULL;
+    END IF;
+    DELETE FROM idem_store.reservations WHERE ctid = NEW.ctid;
+    IF FOUND AND NEW.token IS NULL THEN
+        PERFORM idem_store.refuse_commit(NEW.key);
+    END IF;
+    RETURN NULL;
+END $$;
+
+IF installed IS NULL THEN
+    CREATE CONSTRAINT TRIGGER reservation_is_closed AFTER INSERT ON idem_store.reservations
+        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION idem_store.check_reservation_closed();
+END IF;
+
+-- The lock that tells a duplicate at once that its key is taken.
+--
+-- It is an advisory lock on a 64-bit hash of the key.  Clients choose keys, so the hash has a
+-- secret seed.  The lock only saves waiting: it is the primary key of idem_store.keys that
+-- keeps work from being committed twice.
+--
+-- SQL gives up a transaction's lock only by rolling back the subtransaction that took it.  So
+-- a block that took one and has no use for it ends by raising IDUND, which it catches itself.
+
+-- A database that was restored without its data has no seed until the script is run again.
+CREATE OR REPLACE FUNCTION idem_store.lock_for(scope text, kind text, key text) RETURNS bigint
+    LANGUAGE sql
+    RETURN hashtextextended(key, hashtextextended(kind, hashtextextended(scope,
+               coalesce(pg_sequence_last_value('idem_store.lock_seed'), 0))));
+
+-- How many keys' locks this transaction has kept.  Some 15,000 would fill the server's lock
+-- table and fail other transactions, so it keeps no more than it may have reservations open.
+CREATE OR REPLACE FUNCTION idem_store.locks_kept() RETURNS integer
+    LANGUAGE sql STABLE
+    RETURN coalesce(nullif(current_setting('idem_store.locks_kept', true), ''), '0')::integer;
+
+-- Count one more, and say whether it may be kept.
+CREATE OR REPLACE FUNCTION idem_store.may_keep_lock() RETURNS boolean
+    LANGUAGE sql
+    RETURN set_config('idem_store.locks_kept', (idem_store.locks_kept() + 1)::text, true)::integer
+           <= idem_store.max_open_reservations();
+
+-- Is the lock free, or ours?  It is not kept.
+CREATE OR REPLACE FUNCTION idem_store.lock_is_free(lock bigint, OUT free boolean)
+    LANGUAGE plpgsql AS $$
+BEGIN
+    free := pg_try_advisory_xact_lock(lock);
+    RAISE SQLSTATE 'IDUND';
+EXCEPTION WHEN SQLSTATE 'IDUND' THEN
+    RETURN;
+END $$;
+
+-- The locks that other transactions hold, read without taking any.  A prepared one has no pid.
+CREATE OR REPLACE FUNCTION idem_store.others_locks() RETURNS TABLE (lock bigint, pid integer)
+    LANGUAGE sql AS $$
+    SELECT (classid::bigint << 32) | objid::bigint, pid FROM pg_locks
+    WHERE locktype = 'advisory' AND objsubid = 1 AND granted AND pid IS DISTINCT FROM pg_backend_pid()
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+$$;
+
+-- Reading and writing the rows of idem_store.keys.
+
+CREATE OR REPLACE FUNCTION idem_store.microseconds(moment timestamptz) RETURNS bigint
+    LANGUAGE sql STABLE
+    RETURN extract(epoch FROM moment - '2000-01-01 00:00Z') * 1000000;
+
+-- A first attempt's row.  Whatever has its usual value is stored as NULL, which takes no space.
+CREATE OR REPLACE FUNCTION idem_store.key_row(
+    scope text, kind text, key text, created_at timestamptz, operation text DEFAULT NULL,
+    fingerprint bytea DEFAULT NULL, expires_at timestamptz DEFAULT NULL, status integer DEFAULT NULL,
+    headers jsonb DEFAULT NULL, body text DEFAULT NULL, body_binary bytea DEFAULT NULL,
+    ttl interval DEFAULT NULL)
+    RETURNS idem_store.keys
+    LANGUAGE sql IMMUTABLE
+    RETURN ROW(created_at, expires_at, NULL, NULL, NULL, ttl, NULL, status, scope, kind, key,
+               nullif(operation, ''), fingerprint, NULL, headers, body, body_binary)::idem_store.keys;
+
+-- The key's row, or one of NULLs.
+CREATE OR REPLACE FUNCTION idem_store.find_key(scope text, kind text, key text, OUT stored idem_store.keys)
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+    SELECT * INTO stored FROM idem_store.keys AS k WHERE k.scope = scope AND k.kind = kind AND k.key = key;
+END $$;
+
+-- Is there a row, and is it an unfinished lease or a key that has not expired?
+CREATE OR REPLACE FUNCTION idem_store.is_alive(stored idem_store.keys, moment timestamptz) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN coalesce((stored).expires_at > moment, (stored).key IS NOT NULL);
+
+-- Refuse to act on a row that we cannot have written.  The owner may INSERT anything, and a
+-- replay without a status would say "do the work".
+CREATE OR REPLACE FUNCTION idem_store.check_row(stored idem_store.keys) RETURNS void
+    LANGUAGE plpgsql AS $$
+DECLARE
+    valid boolean;
+BEGIN
+    IF coalesce(stored.expires_at, 'infinity') = 'infinity' THEN
+        valid := stored.token BETWEEN 1 AND 9223372036854775806 AND isfinite(stored.lapses_at)
+            AND coalesce(stored.attempt, 1) BETWEEN 1 AND 2147483646
+            AND stored.lease BETWEEN '1 us' AND idem_store.max_duration()
+            AND stored.ttl BETWEEN '1 us' AND idem_store.max_duration();
+    ELSE
+        valid := stored.status BETWEEN 0 AND 999 AND isfinite(stored.expires_at)
+            AND (stored.body IS NULL OR stored.body_binary IS NULL);
+    END IF;
+    IF valid IS NOT TRUE THEN
+        RAISE data_corrupted USING
+            MESSAGE = 'the stored row of key ' || to_json(stored.key) || ' is neither a completed key nor a lease',
+            HINT = 'Find out what inserted it, and remove it with idem_forget().';
+    END IF;
+END $$;
+
+-- Add a row, in place of one that had expired when this one was begun.  Return false if the key
+-- is another transaction's after all.  One that has not committed its row yet is waited for.
+CREATE OR REPLACE FUNCTION idem_store.insert_key(fresh idem_store.keys) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+BEGIN
+    -- There is seldom a row in the way, and this statement starts faster than the next.
+    INSERT INTO idem_store.keys VALUES (fresh.*) ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+        INSERT INTO idem_store.keys AS k VALUES (fresh.*)
+        ON CONFLICT (scope, kind, key) DO UPDATE
+        SET (created_at, expires_at, lapses_at, token, lease, ttl, attempt, status, scope, kind, key,
+             operation, fingerprint, progress, headers, body, body_binary) = ROW(excluded.*)
+        WHERE k.expires_at <= fresh.created_at;
+    END IF;
+    RETURN FOUND;
+END $$;
+
+-- Lock the row as it was found, unless another transaction is changing it or has done so since.
+CREATE OR REPLACE FUNCTION idem_store.try_lock_row(stored idem_store.keys) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM idem_store.keys AS k
+    WHERE k.scope = stored.scope AND k.kind = stored.kind AND k.key = stored.key
+      AND (k.created_at, k.lapses_at, k.token) IS NOT DISTINCT FROM (stored.created_at, stored.lapses_at, stored.token)
+    FOR UPDATE SKIP LOCKED;
+    RETURN FOUND;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.keeps_snapshot() RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
+
+-- Raise 40001 if the key has a row that is newer than this transaction's snapshot.  A query
+-- cannot see such a row, but an INSERT runs into it, so one is tried and undone.
+CREATE OR REPLACE FUNCTION idem_store.check_snapshot(scope text, kind text, key text) RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO idem_store.keys (created_at, scope, kind, key) VALUES (now(), scope, kind, key)
+    ON CONFLICT DO NOTHING;
+    RAISE SQLSTATE 'IDUND';
+EXCEPTION WHEN SQLSTATE 'IDUND' THEN
+    RETURN;
+END $$;
+
+-- Call this when the caller is about to be told that a key is completed.  A commit becomes
+-- visible when its wait for a synchronous standby is cut short, and a replay writes nothing and
+-- so waits for nothing.  With a record in the WAL, our commit waits until the standby has that
+-- record, and with it every earlier one.
+CREATE OR REPLACE FUNCTION idem_store.standby_must_have() RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF idem_store.synchronous_replay() AND NOT pg_is_in_recovery() THEN
+        PERFORM pg_logical_emit_message(true, 'idempotency', '');
+        IF current_setting('synchronous_commit') IN ('off', 'local') THEN
+            PERFORM set_config('synchronous_commit', 'on', true);
+        END IF;
+    END IF;
+END $$;
+
+-- The saved steps of a job.
+--
+-- Each step is a completed row among the keys, so it is dumped and purged as they are.  Its key is
+-- its number, a space and the job's key.  The numbers count up from 0 with no gap, so the steps are
+-- found without a search.  A step lives for as long as its job is unfinished, and then expires with it.
+
+-- When a parked lease lapses, and when the steps of an unfinished job expire.
+CREATE OR REPLACE FUNCTION idem_store.far_future() RETURNS timestamptz
+    LANGUAGE sql IMMUTABLE
+    RETURN timestamptz '9999-01-01 00:00Z';
+
+CREATE OR REPLACE FUNCTION idem_store.steps_of(scope text, key text) RETURNS SETOF idem_store.keys
+    LANGUAGE plpgsql ROWS 10 AS $$
+DECLARE
+    step idem_store.keys;
+    number integer := 0;
+BEGIN
+    LOOP
+        step := idem_store.find_key(scope, 'step', number || ' ' || key);
+        EXIT WHEN step.key IS NULL;
+        RETURN NEXT step;
+        number := number + 1;
+    END LOOP;
+END $$;
+
+-- A step that has an expiry already is left over from an earlier use of the key.
+CREATE OR REPLACE FUNCTION idem_store.expire_steps(scope text, key text, expiry timestamptz) RETURNS void
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    id text;
+BEGIN
+    FOR id IN SELECT s.key FROM idem_store.steps_of(scope, key) AS s WHERE s.expires_at = idem_store.far_future() LOOP
+        UPDATE idem_store.keys AS k SET expires_at = expiry WHERE k.scope = scope AND k.kind = 'step' AND k.key = id;
+    END LOOP;
+END $$;
+
+-- The steps of an unfinished job need force.
+CREATE OR REPLACE FUNCTION idem_store.delete_steps(scope text, key text, force boolean) RETURNS void
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    id text;
+BEGIN
+    FOR id IN SELECT s.key FROM idem_store.steps_of(scope, key) AS s LOOP
+        DELETE FROM idem_store.keys AS k
+        WHERE k.scope = scope AND k.kind = 'step' AND k.key = id AND (force OR k.expires_at <> idem_store.far_future());
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.redact_steps(scope text, key text) RETURNS void
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    id text;
+BEGIN
+    FOR id IN SELECT s.key FROM idem_store.steps_of(scope, key) AS s WHERE s.body IS NOT NULL LOOP
+        UPDATE idem_store.keys AS k SET body = NULL
+        WHERE k.scope = scope AND k.kind = 'step' AND k.key = id AND k.expires_at <> idem_store.far_future();
+    END LOOP;
+END $$;
+
+-- Deciding who gets a key: the table of outcomes.
+--
+-- A caller first tries the key's lock, and then looks the key up.  The order matters: a holder
+-- keeps the lock until it has committed, so whoever gets the lock sees every earlier holder's
+-- row.  The lock is not needed to replay, so retries never turn each other away.
+
+-- The answer that a live row gives, or NULL if it is this request's unfinished lease.  A NULL
+-- fingerprint, the caller's or an imported row's, matches any.
+CREATE OR REPLACE FUNCTION idem_store.stored_answer(stored idem_store.keys, fingerprint bytea) RETURNS idem_result
+    LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM idem_store.check_row(stored);
+    IF stored.fingerprint <> fingerprint THEN
+        RETURN idem_store.result('mismatch', stored.key, 422);
+    ELSIF coalesce(stored.expires_at, 'infinity') = 'infinity' THEN
+        RETURN NULL;
+    END IF;
+
+    -- The row may have been inserted by hand, and its headers go straight into a response.
+    RETURN idem_store.result('replay', stored.key, stored.status, idem_store.storable_headers(stored.headers),
+                             stored.body, stored.body_binary, created_at => stored.created_at,
+                             expires_at => stored.expires_at, attempt => coalesce(stored.attempt, 1));
+END $$;
+
+-- Put a key under a lease: one that is new, or one whose lease has lapsed.
+--
+-- The token comes from the clock, because a counter would be wound back by a restore and hand
+-- out a token that some old holder still has.  It stays below 2^53, so it survives a trip
+-- through JSON and JavaScript.
+CREATE OR REPLACE FUNCTION idem_store.grant_lease(leased idem_store.keys, length interval, moment timestamptz)
+    RETURNS idem_result
+    LANGUAGE plpgsql AS $$
+DECLARE
+    is_new boolean := leased.token IS NULL;
+BEGIN
+    -- The row is locked already, unless the key's lock was given up and this one with it.
+    IF NOT is_new AND NOT idem_store.try_lock_row(leased) THEN
+        RETURN idem_store.in_progress(leased.key);
+    END IF;
+
+    leased.token := greatest(idem_store.microseconds(moment), leased.token + 1);
+    leased.lease := length;
+    leased.lapses_at := moment + length;
+    IF NOT is_new THEN
+        leased.attempt := coalesce(leased.attempt, 1) + 1;
+        UPDATE idem_store.keys
+        SET token = leased.token, lease = leased.lease, lapses_at = leased.lapses_at, attempt = leased.attempt
+        WHERE scope = leased.scope AND kind = leased.kind AND key = leased.key;
+    ELSIF NOT idem_store.insert_key(leased) THEN
+        RETURN idem_store.in_progress(leased.key);
+    END IF;
+
+    PERFORM idem_store.open_reservation(leased.scope, leased.kind, leased.key, leased.token);
+    RETURN idem_store.result(CASE WHEN is_new THEN 'new' ELSE 'resumed' END, leased.key,
+                             created_at => leased.created_at, token => leased.token,
+                             attempt => coalesce(leased.attempt, 1), progress => leased.progress);
+END $$;
+
+-- Why the caller cannot have a key, or NULL if it can.  With only_resume, a key that would be
+-- new is absent.
+CREATE OR REPLACE FUNCTION idem_store.refusal(
+    stored idem_store.keys, locked boolean, moment timestamptz, key text, fingerprint bytea, only_resume boolean,
+    OUT answer idem_result)
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF idem_store.is_alive(stored, moment) THEN
+        answer := idem_store.stored_answer(stored, fingerprint);
+        IF answer.outcome IS NULL AND (stored.lapses_at > moment OR NOT locked) THEN
+            answer := idem_store.in_progress(key, stored.lapses_at - moment);
+        END IF;
+    ELSIF NOT locked THEN
+        answer := idem_store.in_progress(key);
+    ELSIF only_resume THEN
+        answer := idem_store.result('absent', key, 404);
+    END IF;
+END $$;
+
+-- Look at a key once, and answer.
+CREATE OR REPLACE FUNCTION idem_store.try_reserve(
+    scope text, kind text, key text, operation text, fingerprint bytea, ttl interval, lease interval,
+    only_resume boolean, OUT answer idem_result)
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    locked boolean;
+    stored idem_store.keys;
+    moment timestamptz;
+    place tid;
+BEGIN
+    -- This block is undone if the caller is refused, so that it holds nothing afterwards.
+    BEGIN
+        locked := pg_try_advisory_xact_lock(idem_store.lock_for(scope, kind, key));
+        SELECT * INTO stored FROM idem_store.keys AS k WHERE k.scope = scope AND k.kind = kind AND k.key = key;
+        moment := clock_timestamp();
+        IF FOUND OR NOT locked OR only_resume THEN
+            answer := idem_store.refusal(stored, locked, moment, key, fingerprint, only_resume);
+
+            -- A lease changes the row now, and must not wait for its late holder or for a purge.
+            IF answer.outcome IS NULL AND (lease IS NOT NULL OR stored.expires_at IS NULL)
+               AND NOT idem_store.try_lock_row(stored) THEN
+                answer := idem_store.in_progress(key);
+            END IF;
+        END IF;
+        IF answer.outcome IS NOT NULL OR NOT idem_store.may_keep_lock() THEN
+            RAISE SQLSTATE 'IDUND';
+        END IF;
+    EXCEPTION WHEN SQLSTATE 'IDUND' THEN
+        IF answer.outcome IS NOT NULL THEN
+            RETURN;
+        END IF;
+    END;
+
+    IF lease IS NULL AND NOT idem_store.is_alive(stored, moment) THEN
+        -- Under a snapshot that is too old, completing would fail, but only after the work was done.
+        IF idem_store.keeps_snapshot() THEN
+            PERFORM idem_store.check_snapshot(scope, kind, key);
+        END IF;
+        place := idem_store.open_reservation(scope, kind, key, NULL, moment, ttl, operation, fingerprint);
+        answer := idem_store.result('new', key, created_at => moment, attempt => 1);
+    ELSIF idem_store.is_alive(stored, moment) THEN
+        answer := idem_store.grant_lease(stored, coalesce(lease, stored.lease), moment);
+    ELSE
+        answer := idem_store.grant_lease(idem_store.key_row(scope, kind, key, moment, operation, fingerprint, ttl => ttl),
+                                         lease, moment);
+    END IF;
+END $$;
+
+-- A wait on a lock can only time out by raising an error, so a wait for the key polls.
+CREATE OR REPLACE FUNCTION idem_store.reserve(
+    scope text, kind text, key text, operation text, fingerprint bytea, ttl interval,
+    wait interval DEFAULT NULL, lease interval DEFAULT NULL, only_resume boolean DEFAULT false,
+    OUT answer idem_result)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    deadline timestamptz;
+    pause interval;
+BEGIN
+    IF idem_store.reservation_list() <> '{}' AND idem_store.find_reservation(scope, kind, key) IS NOT NULL THEN
+        RAISE SQLSTATE 'ID003' USING
+            MESSAGE = 'this transaction has already reserved key ' || to_json(key),
+            HINT = 'Reserve a key once. Write SELECT * FROM f(...), as SELECT (f(...)).* calls the function once for each column.';
+    END IF;
+
+    LOOP
+        answer := idem_store.try_reserve(scope, kind, key, operation, fingerprint, ttl, lease, only_resume);
+        EXIT WHEN answer.outcome <> 'in_progress' OR wait IS NULL;
+        deadline := coalesce(deadline, clock_timestamp() + wait);
+        EXIT WHEN clock_timestamp() >= deadline;
+        pause := least(coalesce(pause * 2, '1 ms'), '16 ms');
+        PERFORM pg_sleep_for(least(pause, deadline - clock_timestamp()));
+    END LOOP;
+
+    IF answer.outcome = 'replay' THEN
+        PERFORM idem_store.standby_must_have();
+    END IF;
+END $$;
+
+-- Read a key and reserve nothing.  Taking its lock, however briefly, would turn a request away.
+CREATE OR REPLACE FUNCTION idem_store.look_up(scope text, key text, fingerprint bytea, OUT answer idem_result)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    stored idem_store.keys := idem_store.find_key(scope, 'request', key);
+    wanted bigint;
+BEGIN
+    IF NOT idem_store.is_alive(stored, clock_timestamp()) THEN
+        wanted := idem_store.lock_for(scope, 'request', key);
+        IF idem_store.find_reservation(scope, 'request', key) IS NOT NULL
+           OR EXISTS (SELECT FROM idem_store.others_locks() WHERE lock = wanted) THEN
+            answer := idem_store.in_progress(key);
+            RETURN;
+        END IF;
+
+        -- A holder may have committed between the first look and that at its lock.
+        stored := idem_store.find_key(scope, 'request', key);
+        IF NOT idem_store.is_alive(stored, clock_timestamp()) THEN
+            answer := idem_store.result('absent', key, 404);
+            RETURN;
+        END IF;
+    END IF;
+
+    answer := idem_store.stored_answer(stored, fingerprint);
+    IF answer.outcome IS NULL THEN
+        answer := idem_store.in_progress(key, stored.lapses_at - clock_timestamp());
+        answer.created_at := stored.created_at;
+        answer.attempt := coalesce(stored.attempt, 1);
+        answer.progress := stored.progress;
+    ELSIF answer.outcome = 'replay' THEN
+        PERFORM idem_store.standby_must_have();
+    END IF;
+END $$;
+
+-- What the holder of a key does with it: complete, release, checkpoint.
+--
+-- Completing a plain reservation inserts the key's only row.  A lease is a row already, and the
+-- token is all that entitles a caller to change it.
+
+-- Lock a lease's row for a change, after waiting for whoever else is changing it, and return it.
+-- It is no longer among this transaction's reservations afterwards.
+CREATE OR REPLACE FUNCTION idem_store.hold_lease(scope text, key text, token bigint, OUT leased idem_store.keys)
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+    SELECT * INTO leased FROM idem_store.keys AS k
+    WHERE k.scope = scope AND k.kind = 'request' AND k.key = key AND k.token = token FOR UPDATE;
+    IF NOT FOUND OR isfinite(leased.expires_at) THEN
+        -- The lease may only be newer than the snapshot, and then it is not lost.
+        IF idem_store.keeps_snapshot() THEN
+            PERFORM idem_store.check_snapshot(scope, 'request', key);
+        END IF;
+        RAISE SQLSTATE 'ID004' USING
+            MESSAGE = 'the lease on key ' || to_json(key) || ' is lost',
+            DETAIL = 'Another attempt has taken the key over, or it was completed or released.',
+            HINT = 'Roll back, and leave the work to the current holder.';
+    END IF;
+    PERFORM idem_store.check_row(leased);
+    PERFORM idem_store.close_leases(scope, key);
+
+    -- The key's lock is how idem_inspect() tells who is at work on it.
+    IF idem_store.may_keep_lock() THEN
+        PERFORM pg_try_advisory_xact_lock(idem_store.lock_for(scope, 'request', key));
+    END IF;
+END $$;
+
+-- Store the response, and return when the key expires.
+CREATE OR REPLACE FUNCTION idem_store.complete(
+    scope text, key text, status integer, body text, body_binary bytea, headers jsonb, token bigint,
+    OUT expiry timestamptz)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    reserved idem_store.reservations;
+    leased idem_store.keys;
+BEGIN
+    IF token IS NULL THEN
+        reserved := idem_store.close_reservation(scope, key);
+        IF reserved.token IS NULL THEN
+            expiry := clock_timestamp() + reserved.ttl;
+            IF idem_store.insert_key(idem_store.key_row(scope, reserved.kind, key, reserved.created_at,
+                   reserved.operation, reserved.fingerprint, expiry, status, headers, body, body_binary)) THEN
+                RETURN;
+            END IF;
+            RAISE serialization_failure USING
+                MESSAGE = 'another transaction has stored key ' || to_json(key),
+                HINT = 'Retry the transaction, which will replay the other one''s response.';
+        END IF;
+    END IF;
+
+    leased := idem_store.hold_lease(scope, key, coalesce(token, reserved.token));
+    expiry := clock_timestamp() + leased.ttl;
+    UPDATE idem_store.keys AS k
+    SET expires_at = expiry, status = status, headers = headers, body = body, body_binary = body_binary,
+        token = NULL, lapses_at = NULL, lease = NULL, ttl = NULL, progress = NULL
+    WHERE k.scope = scope AND k.kind = 'request' AND k.key = key;
+    PERFORM idem_store.expire_steps(scope, key, expiry);
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.release(scope text, key text, token bigint) RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    token := coalesce(token, (idem_store.close_reservation(scope, key)).token);
+    IF token IS NOT NULL THEN
+        PERFORM idem_store.hold_lease(scope, key, token);
+        DELETE FROM idem_store.keys AS k WHERE k.scope = scope AND k.kind = 'request' AND k.key = key;
+        PERFORM idem_store.delete_steps(scope, key, force => true);
+    END IF;
+END $$;
+
+-- Save progress and renew the lease, and return when it now lapses.
+CREATE OR REPLACE FUNCTION idem_store.checkpoint(
+    scope text, key text, token bigint, progress jsonb, lease interval, OUT lapse timestamptz)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    leased idem_store.keys := idem_store.hold_lease(scope, key, token);
+BEGIN
+    lapse := clock_timestamp() + coalesce(lease, leased.lease);
+    UPDATE idem_store.keys AS k
+    SET lapses_at = lapse, lease = coalesce(nullif(lease, '0'), k.lease), progress = coalesce(progress, k.progress),
+        expires_at = NULL
+    WHERE k.scope = scope AND k.kind = 'request' AND k.key = key;
+    PERFORM idem_store.open_reservation(scope, 'request', key, token);
+END $$;
+
+-- Keys that are stored in one step: message ids, and keys that another system completed.
+--
+-- One transaction may store a million of them, so neither keeps a key's lock.
+
+-- Claim message ids, and return those that were free.  A rival is waited for: if we skipped the
+-- message and it rolled back, nobody would handle the message.
+CREATE OR REPLACE FUNCTION idem_store.claim(scope text, ids text[], ttl interval) RETURNS SETOF text
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    id text;
+    moment timestamptz;
+    withheld boolean := false;
+BEGIN
+    -- With one order for everyone, overlapping batches cannot deadlock.
+    FOR id IN SELECT DISTINCT unnest(ids) COLLATE "C" ORDER BY 1 LOOP
+        moment := clock_timestamp();
+        IF NOT idem_store.is_alive(idem_store.find_key(scope, 'once', id), moment)
+           AND idem_store.insert_key(idem_store.key_row(scope, 'once', id, moment, expires_at => moment + ttl)) THEN
+            RETURN NEXT id;
+        ELSE
+            withheld := true;
+        END IF;
+    END LOOP;
+    IF withheld THEN
+        PERFORM idem_store.standby_must_have();
+    END IF;
+END $$;
+
+-- Store a completed key, unless it is live, held or already expired.
+CREATE OR REPLACE FUNCTION idem_store.import(
+    scope text, kind text, key text, status integer, body text, body_binary bytea, headers jsonb,
+    fingerprint bytea, expires_at timestamptz)
+    RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    stored idem_store.keys := idem_store.find_key(scope, kind, key);
+    moment timestamptz := clock_timestamp();
+BEGIN
+    IF expires_at <= moment OR idem_store.is_alive(stored, moment)
+       OR idem_store.find_reservation(scope, kind, key) IS NOT NULL
+       OR NOT idem_store.lock_is_free(idem_store.lock_for(scope, kind, key)) THEN
+        RETURN false;
+    END IF;
+    RETURN idem_store.insert_key(idem_store.key_row(scope, kind, key, moment, NULL, fingerprint, expires_at,
+                                                    status, headers, body, body_binary));
+END $$;
+
+-- Who may call what.
+--
+-- What keeps a role out is that it has no privilege on the tables, and none on the SECURITY
+-- DEFINER functions of idem_store.  The checks in the functions that programs call only give the
+-- refusal its wording, so it does not matter whom default privileges let call those.
+
+-- Who may execute a function of idem_store.  A definer that is not listed is the owner's alone.
+CREATE OR REPLACE FUNCTION idem_store.executors(name name, is_definer boolean) RETURNS oid[]
+    LANGUAGE plpgsql AS $$
+DECLARE
+    everyone CONSTANT oid[] := '{0}';
+    owner CONSTANT oid[] := ARRAY['pg_database_owner'::regrole];
+    granted CONSTANT oid[] := owner || ARRAY(SELECT role::oid FROM idem_store.grants);
+BEGIN
+    RETURN CASE
+        WHEN NOT is_definer OR name = 'current_key' THEN everyone
+        WHEN name IN ('reserve', 'look_up', 'complete', 'release', 'checkpoint', 'claim', 'import',
+                      'settle', 'abandoned', 'purge', 'purge_if_due',
+                      'read_lease', 'list_leases', 'hand_back', 'save_step', 'read_steps') THEN granted
+        WHEN name = 'job_counts_for_monitor' THEN owner || 'pg_monitor'::regrole::oid
+        WHEN name = 'status' THEN granted || 'pg_monitor'::regrole::oid
+        WHEN name = 'check_reservation_closed' THEN '{}'
+        ELSE owner END;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.grantee_name(grantee oid) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END;
+
+-- Who has been given the right to execute a function.  PUBLIC is 0.
+CREATE OR REPLACE FUNCTION idem_store.grantees(routine regproc) RETURNS oid[]
+    LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(SELECT grantee FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner))) WHERE oid = routine)
+$$;
+
+-- Forget the roles that have lost their privileges in another way than idem_revoke().  A role
+-- that was dropped is dumped as a number, which may be someone else's on another server.
+-- settle() bears witness, as it outlives the schema of the public functions.
+CREATE OR REPLACE FUNCTION idem_store.forget_lost_grants() RETURNS void
+    LANGUAGE sql AS $$
+    LOCK idem_store.grants IN SHARE ROW EXCLUSIVE MODE;
+    DELETE FROM idem_store.grants WHERE role::oid <> ALL (idem_store.grantees('idem_store.settle'));
+$$;
+
+-- Make the privileges on the functions of idem_store agree with idem_store.grants.
+CREATE OR REPLACE FUNCTION idem_store.apply_grants() RETURNS void
+    LANGUAGE plpgsql AS $$
+DECLARE
+    routine record;
+    role oid;
+BEGIN
+    FOR routine IN
+        SELECT oid::regprocedure::text AS signature, proowner || idem_store.executors(proname, prosecdef) AS wanted,
+               idem_store.grantees(oid) AS present
+        FROM pg_proc WHERE pronamespace = 'idem_store'::regnamespace
+    LOOP
+        FOR role IN SELECT unnest(routine.present) EXCEPT SELECT unnest(routine.wanted) LOOP
+            EXECUTE 'REVOKE ALL ON ROUTINE ' || routine.signature || ' FROM ' || idem_store.grantee_name(role) || ' CASCADE';
+        END LOOP;
+        FOR role IN SELECT unnest(routine.wanted) EXCEPT SELECT unnest(routine.present) LOOP
+            EXECUTE 'GRANT EXECUTE ON ROUTINE ' || routine.signature || ' TO ' || idem_store.grantee_name(role);
+        END LOOP;
+    END LOOP;
+
+    -- A restore without privileges leaves the schema closed.
+    IF NOT has_schema_privilege('public', 'idem_store', 'USAGE') THEN
+        GRANT USAGE ON SCHEMA idem_store TO PUBLIC;
+    END IF;
+END $$;
+
+-- Take back whatever default privileges have given on the tables, or to create more.  The
+-- database's owner gets what a dump and a restore need, in case another role installed us.
+CREATE OR REPLACE FUNCTION idem_store.close_tables() RETURNS void
+    LANGUAGE plpgsql AS $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT 'REVOKE ALL ON ' || oid::regclass || ' FROM ' || idem_store.grantee_name(grantee) || ' CASCADE'
+        FROM pg_class, aclexplode(relacl) WHERE relnamespace = 'idem_store'::regnamespace AND grantee <> relowner
+        UNION
+        SELECT 'REVOKE CREATE ON SCHEMA idem_store FROM ' || idem_store.grantee_name(grantee) || ' CASCADE'
+        FROM pg_namespace, aclexplode(nspacl)
+        WHERE nspname = 'idem_store' AND privilege_type = 'CREATE' AND grantee <> nspowner
+    LOOP
+        EXECUTE command;
+    END LOOP;
+    GRANT SELECT, INSERT ON idem_store.keys, idem_store.grants TO pg_database_owner;
+    GRANT SELECT ON idem_store.reservations, idem_store.lock_seed, idem_store.last_purge TO pg_database_owner;
+END $$;
+
+-- Let a role in or out, and say whether that changed anything.
+CREATE OR REPLACE FUNCTION idem_store.set_grant(grantee regrole, wanted boolean, OUT changed boolean)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    IF NOT idem_store.is_repaired('idem_store.reservations') THEN
+        PERFORM idem_store.finish_restore();
+    END IF;
+    PERFORM idem_store.forget_lost_grants();
+    IF NOT wanted THEN
+        DELETE FROM idem_store.grants WHERE role = grantee;
+    ELSIF EXISTS (SELECT FROM pg_roles WHERE oid = grantee) THEN
+        INSERT INTO idem_store.grants VALUES (grantee) ON CONFLICT DO NOTHING;
+    ELSE
+        RAISE undefined_object USING MESSAGE = 'invalid role OID: ' || grantee::oid;
+    END IF;
+    changed := FOUND;
+    PERFORM idem_store.apply_grants();
+END $$;
+
+-- Raise the error for a call that is not allowed, or that writes where it cannot.  Our definers
+-- own the tables, so a policy that should bind the caller would be ignored without a word.
+CREATE OR REPLACE FUNCTION idem_store.check_call(function text, writes boolean, allowed boolean, for_owner boolean)
+    RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT allowed THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'permission denied for ' || function,
+            HINT = CASE WHEN for_owner THEN 'Call it as the owner of the database.'
+                        ELSE 'Have the owner of the database call idem_grant('
+                             || quote_literal(quote_ident(current_user)) || ').' END;
+    ELSIF writes AND current_setting('transaction_read_only') = 'on' THEN
+        RAISE read_only_sql_transaction USING
+            MESSAGE = 'cannot execute ' || function || ' in a read-only transaction';
+    ELSIF row_security_active('idem_store.keys'::regclass) THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'table idem_store.keys has row-level security, which the extension cannot apply',
+            HINT = 'Disable it. To confine a role to its own scope, give it a SECURITY DEFINER wrapper instead of idem_grant().';
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.is_granted() RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN has_function_privilege('idem_store.reserve'::regproc, 'EXECUTE');
+
+CREATE OR REPLACE FUNCTION idem_store.require_grant(function text, writes boolean) RETURNS void
+    LANGUAGE sql AS 'SELECT idem_store.check_call(function, writes, idem_store.is_granted(), false)';
+
+-- Would require_grant() let a write pass?  The functions of every payment ask this first, as an
+-- IF is several times cheaper than a PERFORM.
+CREATE OR REPLACE FUNCTION idem_store.may_write() RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN idem_store.is_granted() AND current_setting('transaction_read_only') = 'off'
+           AND NOT row_security_active('idem_store.keys'::regclass);
+
+CREATE OR REPLACE FUNCTION idem_store.require_owner(function text, writes boolean) RETURNS void
+    LANGUAGE sql AS $$
+    SELECT idem_store.check_call(function, writes,
+                                 has_function_privilege('idem_store.set_grant'::regproc, 'EXECUTE'), true)
+$$;
+
+CREATE OR REPLACE FUNCTION idem_grant(role regrole) RETURNS boolean
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.arg_required(role, 'role');
+    PERFORM idem_store.require_owner('idem_grant()', writes => true);
+    RETURN idem_store.set_grant(role, true);
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_revoke(role regrole) RETURNS boolean
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.arg_required(role, 'role');
+    PERFORM idem_store.require_owner('idem_revoke()', writes => true);
+    RETURN idem_store.set_grant(role, false);
+END $$;
+
+-- Coming through a dump and a restore.
+--
+-- A restore can leave out our privileges, which lets anyone execute the definers.  It can add the
+-- default privileges of its database, and it can leave the trigger on the reservations weakened.
+-- So a restore repairs the edition as its last step.  If it never gets there, as when it restores
+-- the schema alone, the definers check each call until the script has been run again.
+
+-- Of two callers, the one that does not get the lock goes on with the other's seed, or with none.
+CREATE OR REPLACE FUNCTION idem_store.seed_locks() RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_sequence_last_value('idem_store.lock_seed') IS NULL AND current_setting('transaction_read_only') = 'off'
+       AND pg_try_advisory_xact_lock(hashtextextended('idempotency lock seed', 0)) THEN
+        PERFORM setval('idem_store.lock_seed', uuid_hash_extended(gen_random_uuid(), 0))
+        WHERE pg_sequence_last_value('idem_store.lock_seed') IS NULL;
+    END IF;
+END $$;
+
+-- An ordinary trigger does not fire under session_replication_role = replica.  Enabling all
+-- triggers, as pg_restore --disable-triggers does at its end, makes ours an ordinary one.
+CREATE OR REPLACE FUNCTION idem_store.always_fires(reservations regclass) RETURNS boolean
+    LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pg_trigger
+                   WHERE tgrelid = reservations AND tgname = 'reservation_is_closed' AND tgenabled = 'A')
+$$;
+
+CREATE OR REPLACE FUNCTION idem_store.repair() RETURNS boolean
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.forget_lost_grants();
+    PERFORM idem_store.close_tables();
+    PERFORM idem_store.apply_grants();
+    PERFORM idem_store.seed_locks();
+    IF NOT idem_store.always_fires('idem_store.reservations') THEN
+        ALTER TABLE idem_store.reservations ENABLE ALWAYS TRIGGER reservation_is_closed;
+    END IF;
+    RETURN true;
+END $$;
+
+-- A restore refreshes materialized views after it has set every privilege, and runs no other code
+-- of ours.  Until it has, this one is not populated.
+IF to_regclass('idem_store.repaired') IS NULL THEN
+    CREATE MATERIALIZED VIEW idem_store.repaired AS SELECT idem_store.repair() WITH NO DATA;
+    COMMENT ON MATERIALIZED VIEW idem_store.repaired IS 'refreshing this puts the privileges right, as a restore does';
+END IF;
+
+-- Each definer begins by asking this: see the file "build".  It is declared IMMUTABLE so that it
+-- runs when that line is planned, and costs a request nothing.  The line names the table, so it is
+-- planned again if the trigger changes.
+CREATE OR REPLACE FUNCTION idem_store.is_repaired(reservations regclass) RETURNS boolean
+    LANGUAGE sql IMMUTABLE AS $$
+    SELECT relispopulated AND idem_store.always_fires(reservations)
+    FROM pg_class WHERE oid = 'idem_store.repaired'::regclass
+$$;
+
+-- Repair the edition now.  A schema that was restored without its data has the privileges that
+-- idem_grant() gave, and no rows for them.  Default privileges would have covered set_grant() too.
+CREATE OR REPLACE FUNCTION idem_store.finish_restore() RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT (SELECT relispopulated FROM pg_class WHERE oid = 'idem_store.repaired'::regclass) THEN
+        INSERT INTO idem_store.grants
+        SELECT unnest(idem_store.grantees('idem_store.settle'))
+        INTERSECT SELECT unnest(idem_store.grantees('idem_store.reserve'))
+        EXCEPT SELECT unnest(idem_store.grantees('idem_store.set_grant') || 0::oid)
+        ON CONFLICT DO NOTHING;
+    END IF;
+    REFRESH MATERIALIZED VIEW idem_store.repaired;
+END $$;
+
+-- What a definer does in a database that has not been repaired.  If the privileges came through
+-- whole, they decide as usual.  If too many can execute the definers, only the owner gets in.
+CREATE OR REPLACE FUNCTION idem_store.check_restored() RETURNS boolean
+    LANGUAGE plpgsql AS $$
+DECLARE
+    hint CONSTANT text := 'Have the owner run the script of the portable edition again.';
+    owners CONSTANT oid[] := ARRAY[quote_ident(current_user)::regrole, 'pg_database_owner'];
+    caller CONSTANT name := coalesce(nullif(current_setting('role'), 'none'), session_user);
+BEGIN
+    IF NOT idem_store.always_fires('idem_store.reservations') THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'the trigger on idem_store.reservations is no longer enabled always', HINT = hint;
+    ELSIF EXISTS (SELECT FROM pg_class, aclexplode(relacl)
+                  WHERE oid = 'idem_store.keys'::regclass AND grantee <> ALL (owners)) THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'a restore has given other roles privileges on idem_store.keys', HINT = hint;
+    ELSIF NOT idem_store.grantees('idem_store.set_grant') <@ owners
+          AND NOT EXISTS (SELECT FROM unnest(owners) AS owner WHERE pg_has_role(caller, owner, 'USAGE')) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'permission denied, as a restore has changed the privileges in idem_store', HINT = hint;
+    END IF;
+    PERFORM idem_store.seed_locks();
+    RETURN true;
+END $$;
+
+-- The functions that applications call for keys and leases.
+
+CREATE OR REPLACE FUNCTION idem_reserve(
+    scope text, key text, request anycompatible, operation text DEFAULT '', ttl interval DEFAULT NULL,
+    wait interval DEFAULT NULL, lease interval DEFAULT NULL)
+    RETURNS idem_result
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT idem_store.may_write() THEN
+        PERFORM idem_store.require_grant('idem_reserve()', writes => true);
+    END IF;
+    RETURN idem_store.reserve(
+        idem_store.arg_name(scope, 'scope') COLLATE "C", 'request', idem_store.arg_name(key, 'key'), operation,
+        idem_store.fingerprint_of(idem_store.arg_payload(request, 'request'), operation COLLATE "C"),
+        coalesce(idem_store.arg_lifetime(ttl, 'ttl'), idem_store.ttl()),
+        idem_store.arg_duration(wait, 'wait'), idem_store.arg_lifetime(lease, 'lease'));
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_resume(scope text, key text, lease interval DEFAULT NULL) RETURNS idem_result
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_grant('idem_resume()', writes => true);
+    RETURN idem_store.reserve(
+        idem_store.arg_name(scope, 'scope') COLLATE "C", 'request', idem_store.arg_name(key, 'key'),
+        operation => NULL, fingerprint => NULL, ttl => NULL,
+        lease => idem_store.arg_lifetime(lease, 'lease'), only_resume => true);
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_lookup(scope text, key text, fingerprint bytea DEFAULT NULL) RETURNS idem_result
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_grant('idem_lookup()', writes => false);
+    RETURN idem_store.look_up(idem_store.arg_name(scope, 'scope') COLLATE "C", idem_store.arg_name(key, 'key'),
+                              idem_store.arg_fingerprint(fingerprint));
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_complete(
+    scope text, key text, status bigint, body anycompatible DEFAULT NULL::text, headers jsonb DEFAULT NULL,
+    token bigint DEFAULT NULL)
+    RETURNS timestamptz
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT idem_store.may_write() THEN
+        PERFORM idem_store.require_grant('idem_complete()', writes => true);
+    END IF;
+    RETURN idem_store.complete(
+        idem_store.arg_name(scope, 'scope') COLLATE "C", idem_store.arg_name(key, 'key'),
+        idem_store.arg_status(status), idem_store.arg_body_text(body), idem_store.arg_body_binary(body),
+        idem_store.storable_headers(idem_store.arg_jsonb(headers, 'headers')), token);
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_release(scope text, key text, token bigint DEFAULT NULL) RETURNS boolean
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_grant('idem_release()', writes => true);
+    PERFORM idem_store.release(idem_store.arg_name(scope, 'scope') COLLATE "C", idem_store.arg_name(key, 'key'), token);
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_checkpoint(
+    scope text, key text, token bigint, progress jsonb DEFAULT NULL, lease interval DEFAULT NULL)
+    RETURNS timestamptz
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_grant('idem_checkpoint()', writes => true);
+    RETURN idem_store.checkpoint(
+        idem_store.arg_name(scope, 'scope') COLLATE "C", idem_store.arg_name(key, 'key'),
+        idem_store.arg_required(token, 'token'), idem_store.arg_jsonb(progress, 'progress'),
+        idem_store.arg_duration(lease, 'lease'));
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_current_key() RETURNS text
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    key text := idem_store.current_key();
+BEGIN
+    IF key IS NULL THEN
+        RAISE SQLSTATE 'ID002' USING
+            MESSAGE = 'this transaction holds no reservation',
+            HINT = 'Write the business rows after idem_reserve() or idem_checkpoint() and before idem_complete(), in the same transaction.';
+    END IF;
+    RETURN key;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_settle() RETURNS boolean
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_grant('idem_settle()', writes => false);
+    PERFORM idem_store.settle();
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_once(scope text, keys text[], ttl interval DEFAULT NULL) RETURNS SETOF text
+    LANGUAGE plpgsql ROWS 100 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_grant('idem_once()', writes => true);
+    scope := idem_store.arg_name(scope, 'scope');
+    keys := idem_store.arg_text_array(keys, 'keys');
+    ttl := coalesce(idem_store.arg_lifetime(ttl, 'ttl'), idem_store.event_ttl());
+    PERFORM idem_store.arg_name(id, 'an element of keys') FROM unnest(keys) AS id;
+    RETURN QUERY SELECT * FROM idem_store.claim(scope COLLATE "C", keys, ttl);
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_import(
+    scope text, key text, status bigint, body anycompatible DEFAULT NULL::text, headers jsonb DEFAULT NULL,
+    fingerprint bytea DEFAULT NULL, expires_at timestamptz DEFAULT NULL, kind text DEFAULT 'request')
+    RETURNS boolean
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored_kind text COLLATE "C" := lower(coalesce(kind, 'request') COLLATE "C");
+    body_text text;
+    body_binary bytea;
+BEGIN
+    PERFORM idem_store.require_grant('idem_import()', writes => true);
+    scope := idem_store.arg_name(scope, 'scope');
+    key := idem_store.arg_name(key, 'key');
+    status := idem_store.arg_status(status);
+    body_text := idem_store.arg_body_text(body);
+    body_binary := idem_store.arg_body_binary(body);
+    headers := idem_store.storable_headers(idem_store.arg_jsonb(headers, 'headers'));
+    fingerprint := idem_store.arg_fingerprint(fingerprint);
+    IF stored_kind <> ALL (idem_store.kinds()) THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'kind is not known',
+            HINT = 'Pass one of ' || array_to_string(idem_store.kinds(), ', ') || '.';
+    ELSIF expires_at > clock_timestamp() + idem_store.max_duration() THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = 'expires_at is more than 1000 years away',
+            HINT = 'Pass an earlier moment, or NULL for the usual life from now.';
+    ELSIF fingerprint IS NOT NULL AND stored_kind <> 'request' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'fingerprint must be NULL for kind ' || stored_kind,
+            HINT = 'An event or a message is known by its id alone.';
+    END IF;
+    RETURN idem_store.import(
+        scope COLLATE "C", stored_kind, key, status::integer, body_text, body_binary, headers, fingerprint,
+        coalesce(expires_at, clock_timestamp()
+            + CASE stored_kind WHEN 'request' THEN idem_store.ttl() ELSE idem_store.event_ttl() END));
+END $$;
+
+-- The functions that look at stored keys.
+
+-- The ids that an administrator means: a key in every kind or, without a key, a scope's rows.
+-- Kind comes before key in the index, so one key is found by trying each kind.
+CREATE OR REPLACE FUNCTION idem_store.ids_of(scope text, key text) RETURNS TABLE (id_kind text, id_key text)
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+    IF key IS NULL THEN
+        RETURN QUERY SELECT k.kind, k.key FROM idem_store.keys AS k WHERE k.scope = scope ORDER BY k.kind, k.key;
+    ELSE
+        RETURN QUERY SELECT unnest(idem_store.kinds()), key;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.inspect(in_scope text, in_key text)
+    RETURNS TABLE (key text, kind text, state text, operation text, status integer, created_at timestamptz,
+                   expires_at timestamptz, attempt integer, progress jsonb, holder_pid integer,
+                   lapses_at timestamptz)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    holders jsonb := (SELECT jsonb_object_agg(lock, pid) FROM idem_store.others_locks());
+    holder jsonb;
+    stored idem_store.keys;
+BEGIN
+    FOR kind, key IN SELECT * FROM idem_store.ids_of(in_scope, in_key) WHERE id_kind <> 'step' LOOP
+        stored := idem_store.find_key(in_scope, kind, key);
+        holder := CASE WHEN idem_store.find_reservation(in_scope, kind, key) IS NOT NULL THEN to_jsonb(pg_backend_pid())
+                       ELSE holders -> idem_store.lock_for(in_scope, kind, key)::text END;
+
+        IF holder IS NOT NULL AND NOT idem_store.is_alive(stored, clock_timestamp()) THEN
+            -- A reservation is only a lock, which tells nothing more.
+            stored := NULL;
+            state := 'in_progress';
+        ELSIF stored.key IS NULL THEN
+            CONTINUE;
+        ELSE
+            stored.expires_at := nullif(stored.expires_at, 'infinity');
+            state := CASE WHEN stored.lapses_at = idem_store.far_future() THEN 'parked'
+                          WHEN stored.expires_at > clock_timestamp() THEN 'completed'
+                          WHEN stored.expires_at IS NOT NULL THEN 'expired'
+                          WHEN stored.lapses_at <= clock_timestamp() THEN 'lapsed' ELSE 'leased' END;
+            stored.operation := coalesce(stored.operation, '');
+            stored.attempt := coalesce(stored.attempt, 1);
+        END IF;
+
+        RETURN QUERY SELECT key, kind, state, stored.operation, stored.status::integer, stored.created_at,
+                            stored.expires_at, stored.attempt, stored.progress,
+                            CASE WHEN stored.expires_at IS NULL THEN (holder #>> '{}')::integer END, stored.lapses_at;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_inspect(scope text, key text DEFAULT NULL)
+    RETURNS TABLE (key text, kind text, state text, operation text, status integer, created_at timestamptz,
+                   expires_at timestamptz, attempt integer, progress jsonb, holder_pid integer,
+                   lapses_at timestamptz)
+    -- PL/pgSQL does not allow an argument and a result column of one name.
+    LANGUAGE sql ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
+    SELECT idem_store.require_owner('idem_inspect()', writes => false);
+    SELECT * FROM idem_store.inspect(idem_store.arg_name(scope, 'scope') COLLATE "C",
+                                     CASE WHEN key IS NOT NULL THEN idem_store.arg_name(key, 'key') END);
+$$;
+
+CREATE OR REPLACE FUNCTION idem_store.abandoned()
+    RETURNS TABLE (scope text, key text, operation text, attempt integer, progress jsonb,
+                   created_at timestamptz, lapsed_at timestamptz)
+    LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    SELECT scope, key, coalesce(operation, ''), coalesce(attempt, 1), progress, created_at, lapses_at
+    FROM idem_store.keys WHERE expires_at IS NULL AND lapses_at <= clock_timestamp()
+$$;
+
+CREATE OR REPLACE FUNCTION idem_abandoned()
+    RETURNS TABLE (scope text, key text, operation text, attempt integer, progress jsonb,
+                   created_at timestamptz, lapsed_at timestamptz)
+    LANGUAGE plpgsql ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_grant('idem_abandoned()', writes => false);
+    RETURN QUERY SELECT * FROM idem_store.abandoned();
+END $$;
+
+-- The functions that erase keys, or only their responses.  A job's steps go with its key, and are not
+-- counted.  A step that has expired may have lost its key to the purge, so that one is erased by itself.
+
+-- Erase a key in every kind or, without a key, a scope.  Return how many keys went.
+CREATE OR REPLACE FUNCTION idem_store.forget(scope text, key text, force boolean, OUT erased bigint)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    id record;
+    spared bigint := 0;
+BEGIN
+    erased := 0;
+    FOR id IN SELECT * FROM idem_store.ids_of(scope, key) LOOP
+        DELETE FROM idem_store.keys AS k
+        WHERE k.scope = scope AND k.kind = id.id_kind AND k.key = id.id_key
+          AND CASE WHEN k.kind = 'step' THEN k.expires_at <= clock_timestamp() ELSE force OR k.expires_at < 'infinity' END;
+        IF FOUND THEN
+            erased := erased + (id.id_kind <> 'step')::integer;
+        ELSIF (idem_store.find_key(scope, id.id_kind, id.id_key)).lapses_at IS NOT NULL THEN
+            spared := spared + 1;
+            CONTINUE;
+        END IF;
+        IF id.id_kind = 'request' THEN
+            PERFORM idem_store.delete_steps(scope, id.id_key, force);
+        END IF;
+    END LOOP;
+
+    IF force THEN
+        PERFORM idem_store.close_leases(scope, key);
+    ELSIF spared > 0 THEN
+        RAISE WARNING object_in_use USING
+            MESSAGE = spared || CASE spared WHEN 1 THEN ' unfinished lease was kept' ELSE ' unfinished leases were kept' END,
+            DETAIL = 'An unfinished lease may be the only record of a charge.',
+            HINT = 'Finish it after idem_resume(), or pass force => true.';
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.forget_all(OUT erased bigint)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    WITH deleted AS (DELETE FROM idem_store.keys RETURNING kind)
+    SELECT count(*) INTO erased FROM deleted WHERE kind <> 'step';
+    PERFORM idem_store.close_leases(NULL, NULL);
+END $$;
+
+-- A lease is left alone: its progress may be all that a recovery job has to go on.
+CREATE OR REPLACE FUNCTION idem_store.redact(scope text, key text, OUT changed bigint)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    id record;
+BEGIN
+    changed := 0;
+    FOR id IN SELECT * FROM idem_store.ids_of(scope, key) LOOP
+        UPDATE idem_store.keys AS k SET headers = NULL, body = NULL, body_binary = NULL, progress = NULL
+        WHERE k.scope = scope AND k.kind = id.id_kind AND k.key = id.id_key AND k.lapses_at IS NULL
+          AND num_nonnulls(k.headers, k.body, k.body_binary, k.progress) > 0
+          AND (k.kind <> 'step' OR k.expires_at <= clock_timestamp());
+        changed := changed + (FOUND AND id.id_kind <> 'step')::integer;
+        IF id.id_kind = 'request' THEN
+            PERFORM idem_store.redact_steps(scope, id.id_key);
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_forget(scope text, key text, force boolean DEFAULT false) RETURNS bigint
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_owner('idem_forget()', writes => true);
+    RETURN idem_store.forget(idem_store.arg_name(scope, 'scope') COLLATE "C", idem_store.arg_name(key, 'key'),
+                             force IS TRUE);
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_forget_scope(scope text, force boolean DEFAULT false) RETURNS bigint
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_owner('idem_forget_scope()', writes => true);
+    RETURN idem_store.forget(idem_store.arg_name(scope, 'scope') COLLATE "C", NULL, force IS TRUE);
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_reset() RETURNS bigint
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_owner('idem_reset()', writes => true);
+    RETURN idem_store.forget_all();
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_redact(scope text, key text DEFAULT NULL) RETURNS bigint
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_owner('idem_redact()', writes => true);
+    RETURN idem_store.redact(idem_store.arg_name(scope, 'scope') COLLATE "C",
+                             CASE WHEN key IS NOT NULL THEN idem_store.arg_name(key, 'key') END);
+END $$;
+
+-- What the jobs of src/shared need of the store, beyond the public functions.
+
+CREATE OR REPLACE FUNCTION idem_store.read_lease(in_scope text, in_key text)
+    RETURNS TABLE (scope text, key text, token bigint, attempt integer, fingerprint bytea, progress jsonb,
+                   created_at timestamptz, lapses_at timestamptz, parked boolean)
+    LANGUAGE plpgsql ROWS 1 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    RETURN QUERY
+    SELECT k.scope, k.key, k.token, coalesce(k.attempt, 1), k.fingerprint, k.progress, k.created_at, k.lapses_at,
+           k.expires_at IS NOT NULL
+    FROM idem_store.keys AS k
+    WHERE k.scope = idem_store.arg_name(in_scope, 'scope') COLLATE "C" AND k.kind = 'request'
+      AND k.key = idem_store.arg_name(in_key, 'key') COLLATE "C" AND k.token IS NOT NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.list_leases(those_parked boolean)
+    RETURNS TABLE (scope text, key text, token bigint, attempt integer, fingerprint bytea, progress jsonb,
+                   created_at timestamptz, lapses_at timestamptz, parked boolean)
+    LANGUAGE plpgsql ROWS 10 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_column
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    RETURN QUERY
+    SELECT scope, key, token, coalesce(attempt, 1), fingerprint, progress, created_at, lapses_at, those_parked
+    FROM (SELECT * FROM idem_store.keys WHERE NOT those_parked AND expires_at IS NULL
+          UNION ALL
+          SELECT * FROM idem_store.keys WHERE those_parked AND expires_at = 'infinity') AS leases;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.hand_back(
+    scope text, key text, token bigint, progress jsonb, park boolean, ttl interval DEFAULT NULL, OUT new_token bigint)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    PERFORM idem_store.hold_lease(scope COLLATE "C", key, token);
+    new_token := greatest(idem_store.microseconds(clock_timestamp()), token + 1);
+    UPDATE idem_store.keys AS k
+    SET token = new_token, progress = coalesce(progress, k.progress),
+        ttl = coalesce(idem_store.arg_lifetime(ttl, 'ttl'), k.ttl),
+        lapses_at = CASE WHEN park THEN idem_store.far_future() ELSE clock_timestamp() END,
+        expires_at = CASE WHEN park THEN timestamptz 'infinity' END
+    WHERE k.scope = scope COLLATE "C" AND k.kind = 'request' AND k.key = key COLLATE "C";
+END $$;
+
+-- The caller holds the job's lease, so a row in the way is that of an earlier use of the key.
+CREATE OR REPLACE FUNCTION idem_store.save_step(scope text, key text, number integer, step text, result text)
+    RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    INSERT INTO idem_store.keys (created_at, expires_at, status, scope, kind, key, operation, body)
+    VALUES (clock_timestamp(), idem_store.far_future(), 0, scope, 'step', number || ' ' || key,
+            nullif(idem_store.arg_required(step, 'step'), ''), idem_store.arg_required(result, 'result'))
+    ON CONFLICT ON CONSTRAINT keys_pkey DO UPDATE
+    SET (created_at, expires_at, operation, body)
+        = (excluded.created_at, excluded.expires_at, excluded.operation, excluded.body);
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.read_steps(scope text, key text)
+    RETURNS TABLE (number integer, step text, result text, saved_at timestamptz)
+    LANGUAGE plpgsql ROWS 10 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    RETURN QUERY
+    SELECT split_part(s.key, ' ', 1)::integer, coalesce(s.operation, ''), s.body, s.created_at
+    FROM idem_store.steps_of(idem_store.arg_name(scope, 'scope') COLLATE "C", idem_store.arg_name(key, 'key')) AS s
+    WHERE s.expires_at > clock_timestamp();
+END $$;
+
+-- Deleting expired keys, and reporting on it.  There is no worker: a package calls
+-- idem_purge_if_due(), or a scheduler calls drain().
+
+-- Delete up to max_rows keys that expired between two moments, and say when the last of them did.
+-- A row that is in use is skipped.
+CREATE OR REPLACE FUNCTION idem_store.purge(
+    max_rows bigint, since timestamptz, moment timestamptz, OUT deleted bigint, OUT reached timestamptz)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    moment := least(moment, clock_timestamp());
+    WITH purged AS (
+        DELETE FROM idem_store.keys WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM idem_store.keys WHERE expires_at BETWEEN since AND moment
+            ORDER BY expires_at LIMIT coalesce(max_rows, idem_store.purge_batch_size()) FOR UPDATE SKIP LOCKED))
+        RETURNING expires_at)
+    SELECT count(*), max(expires_at) INTO deleted, reached FROM purged;
+    PERFORM setval('idem_store.last_purge', idem_store.microseconds(clock_timestamp()));
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_purge(max_rows bigint DEFAULT NULL) RETURNS bigint
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_grant('idem_purge()', writes => true);
+    IF max_rows < 0 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'max_rows must not be negative',
+            HINT = 'Pass NULL for one batch of idempotency.purge_batch_size rows.';
+    END IF;
+    RETURN (idem_store.purge(max_rows, '-infinity', 'infinity')).deleted;
+END $$;
+
+-- A procedure that commits cannot pin search_path, so this one qualifies every name.  It stops
+-- at what had expired when it began, or a busy database would keep it going for ever.  Each batch
+-- starts where the last one stopped, as a dump keeps the deleted rows in the index.
+CREATE OR REPLACE PROCEDURE idem_store.drain()
+    LANGUAGE plpgsql AS $$
+DECLARE
+    began pg_catalog.timestamptz := pg_catalog.clock_timestamp();
+    since pg_catalog.timestamptz := '-infinity';
+BEGIN
+    WHILE since IS NOT NULL LOOP
+        since := (idem_store.purge(NULL, since, began)).reached;
+        COMMIT;
+    END LOOP;
+END $$;
+COMMENT ON PROCEDURE idem_store.drain() IS 'delete every expired key, committing after each batch';
+
+CREATE OR REPLACE FUNCTION idem_store.may_use_cron() RETURNS boolean
+    LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pg_extension, pg_namespace AS n
+                   WHERE extname = 'pg_cron' AND nspname = 'cron' AND has_schema_privilege(n.oid, 'USAGE'))
+$$;
+
+-- Delete one batch, unless pg_cron or another process sees to it or the table is locked.  Say
+-- whether more is waiting.
+CREATE OR REPLACE FUNCTION idem_store.purge_if_due() RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    IF idem_store.may_use_cron() THEN
+        IF EXISTS (SELECT FROM cron.job
+                   WHERE jobname = 'idempotency-purge' AND active AND database = current_database()) THEN
+            RETURN false;
+        END IF;
+    END IF;
+    IF NOT pg_try_advisory_xact_lock(idem_store.lock_for('', 'purge', '')) THEN
+        RETURN false;
+    END IF;
+    LOCK idem_store.keys IN ROW EXCLUSIVE MODE NOWAIT;
+    RETURN (idem_store.purge(NULL, '-infinity', 'infinity')).deleted >= idem_store.purge_batch_size();
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_purge_if_due() RETURNS integer
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_grant('idem_purge_if_due()', writes => true);
+    RETURN CASE WHEN idem_store.purge_if_due() THEN 0 ELSE 60 END;
+END $$;
+
+-- Have pg_cron call drain() if this database has it.  A job that is there already is left as it is.
+CREATE OR REPLACE FUNCTION idem_store.schedule_purge() RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT idem_store.may_use_cron() THEN
+        RAISE NOTICE USING
+            MESSAGE = 'expired idempotency keys are deleted only by a package, or by CALL idem_store.drain()',
+            HINT = 'If you use no package, have a scheduler run that every minute. Or make pg_cron usable in this database, and run this script again.';
+    ELSIF NOT EXISTS (SELECT FROM cron.job WHERE jobname = 'idempotency-purge') THEN
+        PERFORM cron.schedule('idempotency-purge', '* * * * *', 'CALL idem_store.drain()');
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.status(
+    OUT keys bigint, OUT expired bigint, OUT oldest_expired_at timestamptz, OUT abandoned bigint,
+    OUT total_bytes bigint, OUT last_purge_at timestamptz)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+    -- Past this many live keys, the number is the one that the last vacuum saw.
+    counted_exactly CONSTANT integer := 10000;
+    moment timestamptz := clock_timestamp();
+BEGIN
+    SELECT count(*), min(expires_at) INTO expired, oldest_expired_at FROM idem_store.keys WHERE expires_at <= moment;
+    SELECT count(*) INTO keys FROM (SELECT FROM idem_store.keys LIMIT expired + counted_exactly + 1) AS counted;
+    IF keys > expired + counted_exactly THEN
+        keys := greatest(keys, (SELECT reltuples::bigint FROM pg_class WHERE oid = 'idem_store.keys'::regclass));
+    END IF;
+    SELECT count(*) INTO abandoned FROM idem_store.abandoned();
+    SELECT sum(pg_total_relation_size(oid)) INTO total_bytes
+    FROM pg_class WHERE relnamespace = 'idem_store'::regnamespace AND relkind = 'r';
+    last_purge_at := timestamptz '2000-01-01 00:00Z' + pg_sequence_last_value('idem_store.last_purge') * interval '1 us';
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_status(
+    OUT preloaded boolean, OUT keys bigint, OUT expired bigint, OUT oldest_expired_at timestamptz,
+    OUT abandoned bigint, OUT total_bytes bigint, OUT last_purge_at timestamptz, OUT last_error text)
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT pg_has_role('pg_monitor', 'USAGE') THEN
+        PERFORM idem_store.require_grant('idem_status()', writes => false);
+    END IF;
+    preloaded := false;
+    SELECT * INTO keys, expired, oldest_expired_at, abandoned, total_bytes, last_purge_at FROM idem_store.status();
+END $$;
+
+-- Reading the Idempotency-Key header.
+--
+-- The IETF draft makes it a Structured Field string (RFC 9651), and most clients send it bare.
+-- Either way a key is printable ASCII, because servers disagree about what other bytes in a
+-- header mean.  A header that is sent twice reaches us joined by a comma.  It is refused: taken
+-- whole it would be a fresh key.
+
+-- The key, or else what to tell the client.
+CREATE OR REPLACE FUNCTION idem_store.parse_key_header(header text, OUT key text, OUT problem text)
+    LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    -- A character of a string, and the ";name" or ";name=value" that may follow a string.  The
+    -- draft defines no such parameter, so they mean nothing.
+    letter CONSTANT text := $re$(?:[] !#-[^-~]|\\["\\])$re$;
+    parameter CONSTANT text := '; *[a-z*][a-z0-9_.*-]*(?:=(?:"' || letter || '{0,255}"|[A-Za-z0-9!#-''*+./:=?@^_`|~-]+))?';
+    written text;
+    rest text;              -- from the first character that is no part of the key
+BEGIN
+    header := btrim(header, idem_store.blanks());
+    IF starts_with(header, '"') THEN
+        written := substring(header FROM '^"' || letter || '*');
+        key := regexp_replace(substr(written, 2, 512), $re$\\(.)$re$, $re$\1$re$, 'g');
+        rest := substr(header, length(written) + 1);
+        IF rest = '"' THEN
+            rest := NULL;
+        ELSIF starts_with(rest, '"') THEN
+            rest := ltrim(regexp_replace(rest, '^"(?:' || parameter || ')*', ''), idem_store.blanks());
+            rest := CASE WHEN starts_with(rest, ',') THEN rest WHEN rest <> '' THEN '"' END;
+        END IF;
+    ELSE
+        key := header;
+        rest := substring(left(header, 255) FROM '[^ -~]|[",]');
+    END IF;
+
+    problem := CASE
+        WHEN octet_length(key) > 255 THEN 'The Idempotency-Key is longer than 255 characters.'
+        WHEN rest ~ '^[^ -~]' THEN 'The Idempotency-Key must be printable ASCII.'
+        WHEN starts_with(rest, ',') THEN 'The Idempotency-Key header must hold one key. A key that has a comma must be quoted.'
+        WHEN rest IS NOT NULL THEN 'The Idempotency-Key header is not a well-formed string.'
+        WHEN key = '' THEN 'The Idempotency-Key is empty.' END;
+END $$;
+
+-- The Idempotency-Key contract: a reservation whose every refusal is ready to send.
+
+-- Turn a replay or a refusal into a whole HTTP response.
+CREATE OR REPLACE FUNCTION idem_store.http_response(INOUT answer idem_result)
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF answer.outcome = 'replay' THEN
+        answer.headers := coalesce(answer.headers, '{}') || '{"idempotent-replayed": "true"}';
+    ELSIF answer.outcome = 'mismatch' THEN
+        answer := idem_store.explain(answer, 'key_reused',
+                                     'This Idempotency-Key was used for another request. Send a new key.',
+                                     idem_store.documentation_url());
+    ELSIF answer.outcome = 'in_progress' THEN
+        answer := idem_store.explain(answer, 'in_progress',
+                                     'A request with this Idempotency-Key is in progress. Retry it unchanged.',
+                                     idem_store.documentation_url());
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.arg_target(target text) RETURNS text
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF octet_length(idem_store.arg_required(target, 'target')) = 0 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'target must not be empty',
+            HINT = 'Pass the path and the query, such as ''/payments?notify=1''.';
+    END IF;
+    RETURN target;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_http_reserve(
+    scope text, method text, target text, key_header text, body anycompatible, required boolean DEFAULT true,
+    ttl interval DEFAULT NULL, wait interval DEFAULT NULL, lease interval DEFAULT NULL)
+    RETURNS idem_result
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    in_scope text COLLATE "C" := idem_store.arg_name(scope, 'scope');
+    verb text COLLATE "C" := idem_store.arg_method(method);
+    operation text COLLATE "C" := verb || ' ' || idem_store.arg_target(target);
+    request bytea := idem_store.payload_bytes(body, 'body');
+    -- A safe method changes nothing, so repeating it needs no key.
+    unkeyed boolean := verb IN ('GET', 'HEAD', 'QUERY', 'OPTIONS', 'TRACE') OR (key_header IS NULL AND required IS FALSE);
+    header record;
+BEGIN
+    -- An unkeyed request writes nothing, so the same middleware can serve GET on a standby.
+    IF NOT idem_store.may_write() THEN
+        PERFORM idem_store.require_grant('idem_http_reserve()', writes => NOT unkeyed);
+    END IF;
+    ttl := coalesce(idem_store.arg_lifetime(ttl, 'ttl'), idem_store.ttl());
+    wait := idem_store.arg_duration(wait, 'wait');
+    lease := idem_store.arg_lifetime(lease, 'lease');
+
+    IF unkeyed THEN
+        RETURN idem_store.result('unkeyed');
+    ELSIF key_header IS NULL THEN
+        RETURN idem_store.invalid(400, 'key_missing', 'This request needs an Idempotency-Key header.',
+                                  idem_store.documentation_url());
+    END IF;
+    header := idem_store.parse_key_header(key_header COLLATE "C");
+    IF header.problem IS NOT NULL THEN
+        RETURN idem_store.invalid(400, 'key_invalid', header.problem, idem_store.documentation_url());
+    ELSIF NOT idem_store.fits(request) THEN
+        RETURN idem_store.too_large(idem_store.documentation_url());
+    END IF;
+    RETURN idem_store.http_response(idem_store.reserve(
+        in_scope COLLATE "C", 'request', header.key, operation, idem_store.fingerprint_of(request, operation),
+        ttl, wait, lease));
+END $$;
+
+-- Entity tags, and the conditional requests of RFC 9110 that compare them.
+
+-- A tag has no escapes, and a comma in it is a character like any other.
+CREATE OR REPLACE FUNCTION idem_store.etag_pattern() RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN $re$(?:"|W/")[^\x01- "\x7f]*"$re$;
+
+-- An argument that is one entity tag, or NULL.  The program made it, so a bad one is an error.
+CREATE OR REPLACE FUNCTION idem_store.arg_etag(etag text) RETURNS text
+    LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    IF etag COLLATE "C" !~ ('^' || idem_store.etag_pattern() || '$') THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'etag is not a valid entity tag',
+            HINT = 'Pass the result of idem_etag(), or text without spaces in double quotes, such as ''"v7"'' or ''W/"v7"''.';
+    END IF;
+    RETURN etag;
+END $$;
+
+-- Does a client's "*" or list of tags match the current tag?  NULL if the header is malformed.
+CREATE OR REPLACE FUNCTION idem_store.matches_etag(header text, etag text, strong boolean) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+DECLARE
+    -- A web server that compresses a response may append the content coding to its tag, as
+    -- Apache does, and the client then sends "abc-gzip" for our "abc".
+    spellings text[] := ARRAY(SELECT '"' || split_part(etag, '"', 2) || suffix || '"'
+                              FROM unnest('{"", -gzip, -br, -zstd, -deflate}'::text[]) AS suffix);
+BEGIN
+    IF btrim(header, idem_store.blanks()) = '*' THEN
+        RETURN etag IS NOT NULL;
+    -- A list may have empty elements.
+    ELSIF header || ',' !~ (E'^(?:[ \t\r\n,]|' || idem_store.etag_pattern() || E'[ \t\r\n]*,)*$') THEN
+        RETURN NULL;
+    END IF;
+    RETURN EXISTS (SELECT FROM regexp_matches(header, idem_store.etag_pattern(), 'g') AS tag
+                   WHERE ltrim(tag[1], 'W/') = ANY (spellings)
+                     AND NOT (strong AND (starts_with(tag[1], 'W/') OR starts_with(etag, 'W/'))));
+END $$;
+
+-- NULL content has no tag, as a resource that does not exist has none.
+CREATE OR REPLACE FUNCTION idem_etag(content anycompatible, weak boolean DEFAULT false) RETURNS text
+    LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN CASE WHEN weak THEN 'W/"' ELSE '"' END
+        || encode(substr(sha256(idem_store.arg_payload(content, 'content')), 1, 16), 'hex') || '"';
+END $$;
+
+-- The two headers are evaluated in the order of section 13.2.2.  A malformed one is taken the
+-- safe way: it never lets a write through, and never gives a 304.
+CREATE OR REPLACE FUNCTION idem_http_precondition(
+    method text, etag text, if_none_match text DEFAULT NULL, if_match text DEFAULT NULL)
+    RETURNS integer
+    LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    verb text COLLATE "C" := idem_store.arg_method(method);
+    ours text COLLATE "C" := idem_store.arg_etag(etag);
+    reads boolean := verb IN ('GET', 'HEAD', 'QUERY');
+    has_ours boolean;
+BEGIN
+    -- Conditions are ignored if the method selects no representation, or gets 404 anyway (13.2.1).
+    IF verb IN ('OPTIONS', 'TRACE', 'CONNECT') OR (ours IS NULL AND (reads OR verb = 'DELETE')) THEN
+        RETURN NULL;
+    ELSIF if_match IS NOT NULL AND idem_store.matches_etag(if_match COLLATE "C", ours, strong => true) IS NOT TRUE THEN
+        RETURN 412;
+    END IF;
+    has_ours := if_none_match IS NOT NULL AND idem_store.matches_etag(if_none_match COLLATE "C", ours, strong => false);
+    RETURN CASE WHEN reads AND has_ours THEN 304 WHEN NOT reads AND has_ours IS NOT FALSE THEN 412 END;
+END $$;
+
+-- Who may reuse a response: Cache-Control and Vary, and a key that honours Vary.
+
+-- Header names in lower case, sorted, each once.
+CREATE OR REPLACE FUNCTION idem_store.arg_vary(vary text[]) RETURNS text[]
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF cardinality(vary) > 100 THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = 'vary has too many names: ' || cardinality(vary),
+            HINT = 'Pass at most 100.';
+    END IF;
+    vary := idem_store.arg_text_array(vary, 'vary');
+    FOR i IN 1 .. cardinality(vary) LOOP
+        IF NOT idem_store.is_http_token(vary[i]) THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = 'element ' || i || ' of vary is not the name of a header',
+                HINT = 'Pass one name an element, such as ''{Authorization,Accept-Language}''.';
+        END IF;
+    END LOOP;
+    RETURN ARRAY(SELECT DISTINCT lower(name COLLATE "C") FROM unnest(vary) AS name ORDER BY 1);
+END $$;
+
+-- Rounded down, and no more than every cache can count (RFC 9111, section 1.2.2).
+CREATE OR REPLACE FUNCTION idem_store.delta_seconds(duration interval) RETURNS integer
+    LANGUAGE sql IMMUTABLE STRICT
+    RETURN least(floor(extract(epoch FROM duration)), 2147483647);
+
+CREATE OR REPLACE FUNCTION idem_store.cache_control(visibility text, max_age interval, stale interval) RETURNS text
+    LANGUAGE plpgsql AS $$
+DECLARE
+    has_age boolean := max_age IS NOT NULL OR stale IS NOT NULL;
+BEGIN
+    IF visibility = 'no-store' AND has_age THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'a no-store response cannot have max_age or stale_while_revalidate',
+            HINT = 'Leave them out, or use ''private''.';
+    ELSIF visibility = 'no-store' THEN
+        RETURN visibility;
+    ELSIF visibility NOT IN ('public', 'private') THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'visibility is not known',
+            HINT = 'Pass ''public'', ''private'' or ''no-store''.';
+    ELSIF NOT has_age THEN
+        -- Given no max-age, a cache may guess one.  no-cache has it revalidate instead.
+        RETURN visibility || ', no-cache';
+    END IF;
+    RETURN concat(visibility, ', max-age=', coalesce(idem_store.delta_seconds(max_age), 0),
+                  ', stale-while-revalidate=' || idem_store.delta_seconds(stale));
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_http_cache_headers(
+    visibility text, max_age interval DEFAULT NULL, stale_while_revalidate interval DEFAULT NULL,
+    etag text DEFAULT NULL, vary text[] DEFAULT NULL, personalized boolean DEFAULT false)
+    RETURNS jsonb
+    LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    audience text COLLATE "C" := lower(idem_store.arg_required(visibility, 'visibility') COLLATE "C");
+    age interval := idem_store.arg_duration(max_age, 'max_age');
+    stale interval := idem_store.arg_duration(stale_while_revalidate, 'stale_while_revalidate');
+    tag text := idem_store.arg_etag(etag);
+    names text[] COLLATE "C" := idem_store.arg_vary(coalesce(vary, '{}'));
+BEGIN
+    IF personalized AND audience = 'public' AND NOT names && '{authorization, cookie}' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'a personalized response cannot be public',
+            DETAIL = 'A shared cache would serve one user''s response to another.',
+            HINT = 'Use ''private'', or name Authorization or Cookie in vary.';
+    END IF;
+    RETURN jsonb_strip_nulls(jsonb_build_object(
+        'cache-control', idem_store.cache_control(audience, age, stale),
+        'etag', tag,
+        'vary', nullif(array_to_string(names, ', '), '')));
+END $$;
+
+-- A header's lines as one list, without the differences that cannot change its meaning.  Each
+-- line ends in a comma, so that absent and empty differ.  NULL if there are no lines.
+CREATE OR REPLACE FUNCTION idem_store.normalized_header(name text, value jsonb) RETURNS text
+    LANGUAGE sql AS $$
+    SELECT string_agg(CASE WHEN name IN ('accept-language', 'accept-encoding')
+                           THEN lower(translate(line, idem_store.blanks(), '') COLLATE "C") || ','
+                           ELSE btrim(line, idem_store.blanks()) || ', ' END, '')
+    FROM idem_store.header_lines(value) AS line
+$$;
+
+CREATE OR REPLACE FUNCTION idem_cache_key(target text, headers jsonb, vary text[]) RETURNS text
+    LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    digested bytea := 'idem-ck1'::bytea || idem_store.frame(idem_store.arg_required(target, 'target'));
+    name text COLLATE "C";
+BEGIN
+    -- NULL headers are refused: read as none, they would give every user the same key.
+    headers := idem_store.arg_jsonb(idem_store.arg_required(headers, 'headers'), 'headers');
+    headers := idem_store.parse_request_headers(headers);
+
+    FOREACH name IN ARRAY idem_store.arg_vary(vary) LOOP
+        IF name = '*' THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = 'a response that varies on "*" has no cache key',
+                HINT = 'Name the headers on which it depends, or do not cache it.';
+        END IF;
+        -- The plain name and the CGI name are digested apart, so that a client who sends a header
+        -- named HTTP_X_TENANT cannot get the key of a request whose X-Tenant has that value.
+        digested := digested
+            || idem_store.frame(name)
+            || idem_store.frame(coalesce(idem_store.normalized_header(name, headers -> name), ''))
+            || coalesce(idem_store.frame(idem_store.cgi_name(name))
+                        || idem_store.frame(idem_store.normalized_header(name, headers -> idem_store.cgi_name(name))), '');
+    END LOOP;
+    RETURN encode(sha256(digested), 'hex');
+END $$;
+
+-- How each provider signs a webhook and names its event.
+--
+--   name            also the kind of its keys, so it is stored
+--   headers         sets of names; the second is used if only its signature is there
+--   delimiter       between the label and the value of an item of the signature header
+--   signed          the signed bytes, as [text before, part, text after]; a part that is absent
+--                   takes its text with it
+--   tolerance       the default age limit, in seconds
+--   milliseconds    a timestamp may be in these as well as in seconds
+--   id_member       the member of the body that has the event id; otherwise a header has it
+--   id_parameter    the parameter of the query that names the resource
+--   resource_type   the "type" of a body whose id is the resource's and not the event's
+--   probe_field     the field of an unsigned form that must be answered with 200
+CREATE OR REPLACE FUNCTION idem_store.providers() RETURNS jsonb
+    LANGUAGE sql IMMUTABLE
+    RETURN '[{
+        "name": "stripe",
+        "headers": [{"signature": "stripe-signature"}],
+        "delimiter": "=", "signature_label": "v1", "timestamp_label": "t",
+        "signed": [["", "timestamp", "."], ["", "body", ""]],
+        "tolerance": 300,
+        "id_member": "id"
+    }, {
+        "name": "standard",
+        "headers": [{"signature": "webhook-signature", "timestamp": "webhook-timestamp", "id": "webhook-id"},
+                    {"signature": "svix-signature", "timestamp": "svix-timestamp", "id": "svix-id"}],
+        "delimiter": ",", "signature_label": "v1",
+        "signed": [["", "id", "."], ["", "timestamp", "."], ["", "body", ""]],
+        "base64_signature": true, "base64_secret": true,
+        "tolerance": 300
+    }, {
+        "name": "github",
+        "headers": [{"signature": "x-hub-signature-256", "id": "x-github-delivery"}],
+        "delimiter": "=", "signature_label": "sha256",
+        "signed": [["", "body", ""]]
+    }, {
+        "name": "shopify",
+        "headers": [{"signature": "x-shopify-hmac-sha256", "id": "x-shopify-webhook-id"},
+                    {"signature": "shopify-hmac-sha256", "id": "shopify-webhook-id"}],
+        "signed": [["", "body", ""]],
+        "base64_signature": true,
+        "expects_401": true
+    }, {
+        "name": "slack",
+        "headers": [{"signature": "x-slack-signature", "timestamp": "x-slack-request-timestamp"}],
+        "delimiter": "=", "signature_label": "v0",
+        "signed": [["v0:", "timestamp", ":"], ["", "body", ""]],
+        "tolerance": 300,
+        "id_member": "event_id",
+        "probe_field": "ssl_check=1"
+    }, {
+        "name": "mercadopago",
+        "headers": [{"signature": "x-signature", "id": "x-request-id"}],
+        "delimiter": "=", "signature_label": "v1", "timestamp_label": "ts",
+        "signed": [["id:", "query_id", ";"], ["request-id:", "id", ";"], ["ts:", "timestamp", ";"]],
+        "milliseconds": true,
+        "id_member": "id", "id_parameter": "data.id", "resource_type": "topic_merchant_order_wh"
+    }]'::jsonb;
+
+CREATE OR REPLACE FUNCTION idem_store.provider_names() RETURNS text[]
+    LANGUAGE sql IMMUTABLE
+    RETURN ARRAY(SELECT jsonb_array_elements(idem_store.providers()) ->> 'name');
+
+-- The kinds of key, which keep a request's key apart from an event's id.
+CREATE OR REPLACE FUNCTION idem_store.kinds() RETURNS text[]
+    LANGUAGE sql IMMUTABLE
+    RETURN '{request, once}'::text[] || idem_store.provider_names();
+
+-- The provider of a name, in any letter case.
+CREATE OR REPLACE FUNCTION idem_store.arg_provider(name text) RETURNS jsonb
+    LANGUAGE plpgsql AS $$
+DECLARE
+    wanted text COLLATE "C" := lower(idem_store.arg_required(name, 'provider') COLLATE "C");
+    place integer := array_position(idem_store.provider_names(), wanted);
+BEGIN
+    -- The name is not quoted back: with the arguments out of order it could be a secret.
+    IF place IS NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'provider is not known',
+            HINT = 'Pass one of ' || array_to_string(idem_store.provider_names(), ', ') || '.';
+    END IF;
+    RETURN idem_store.providers() -> (place - 1);
+END $$;
+
+-- Turning the secrets that an application passes into keys for HMAC.
+--
+-- No message here may quote a secret.
+
+-- Decode a secret of Standard Webhooks.  Its base64 may be wrapped over lines or lack its
+-- padding, and Supabase puts "v1," in front.
+CREATE OR REPLACE FUNCTION idem_store.decode_secret(secret text) RETURNS bytea
+    LANGUAGE plpgsql AS $$
+BEGIN
+    secret := regexp_replace(translate(secret, idem_store.blanks(), ''), '^(v1,)?(whsec_)?', '');
+    RETURN decode(secret || repeat('=', -length(secret) & 3), 'base64');
+EXCEPTION WHEN invalid_parameter_value THEN
+    RAISE invalid_parameter_value USING
+        MESSAGE = 'a secret is not base64',
+        HINT = 'Pass the secret as the provider shows it: "whsec_" and then base64.';
+END $$;
+
+-- Blanks around a secret usually come from the file that it was read from, but a secret that a
+-- person chose may really have them.  So it is tried as given, without its line end, and
+-- without any blanks around it.
+CREATE OR REPLACE FUNCTION idem_store.arg_secrets(secrets text[], provider jsonb, OUT keys bytea[])
+    LANGUAGE plpgsql AS $$
+BEGIN
+    secrets := idem_store.arg_text_array(secrets, 'secrets');
+    IF provider ? 'base64_secret' THEN
+        keys := ARRAY(SELECT idem_store.decode_secret(unnest(secrets)));
+    ELSE
+        keys := ARRAY(SELECT DISTINCT convert_to(unnest(ARRAY[secret, rtrim(secret, E'\r\n'),
+                                                              btrim(secret, idem_store.blanks())]), 'UTF8')
+                      FROM unnest(secrets) AS secret);
+    END IF;
+    IF keys = '{}' OR '' = ANY (keys) THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'secrets must have at least one secret, and no empty one',
+            HINT = 'Anyone could sign with a secret that is empty or only blanks. Check that yours is configured.';
+    END IF;
+END $$;
+
+-- Finding the parts of a webhook in its headers and query.
+
+-- Refuse a delivery.  The sender is at fault and not the program, so the functions that programs
+-- call catch this, and make an outcome of it.
+CREATE OR REPLACE FUNCTION idem_store.reject(problem text) RETURNS text
+    LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE SQLSTATE 'IDBAD' USING MESSAGE = problem;
+END $$;
+
+-- The lines of one header, without the blanks around them.  Empty ones are left out.
+CREATE OR REPLACE FUNCTION idem_store.delivered_lines(headers jsonb, name text, as_cgi boolean, OUT lines text[])
+    LANGUAGE plpgsql AS $$
+DECLARE
+    total bigint;
+BEGIN
+    SELECT sum(octet_length(line)), array_remove(array_agg(btrim(line, idem_store.blanks())), '') INTO total, lines
+    FROM idem_store.header_lines(headers -> CASE WHEN as_cgi THEN idem_store.cgi_name(name) ELSE name END) AS line;
+    IF total > 8192 THEN
+        PERFORM idem_store.reject('The ' || name || ' header is longer than 8192 bytes.');
+    END IF;
+END $$;
+
+-- The value of a header, or NULL.  The header may be repeated only with the same value.
+CREATE OR REPLACE FUNCTION idem_store.delivered_value(headers jsonb, name text, as_cgi boolean) RETURNS text
+    LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    lines text[] := idem_store.delivered_lines(headers, name, as_cgi);
+BEGIN
+    IF lines[1] <> ANY (lines) THEN
+        PERFORM idem_store.reject('The ' || name || ' header has two different values.');
+    END IF;
+    RETURN lines[1];
+END $$;
+
+-- Read the signature header.  One grammar serves every provider: commas or blanks part the
+-- items, and an item with a label that we do not know is of another scheme, and passed over.
+CREATE OR REPLACE FUNCTION idem_store.parse_signatures(provider jsonb, lines text[], OUT signatures text[], OUT sent_at text)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    pattern text := CASE provider ->> 'delimiter'
+        WHEN '=' THEN E'([^ \t\r\n,=]*)[ \t\r\n]*=[ \t\r\n]*([^ \t\r\n,]*)'
+        WHEN ',' THEN E'([^ \t\r\n,]+)[ \t\r\n]*,[ \t\r\n]*([^ \t\r\n,]*)'
+        ELSE E'()([^ \t\r\n,]+)' END;
+    item text[];
+BEGIN
+    FOR item IN SELECT regexp_matches(unnest(lines), pattern, 'g') LOOP
+        IF lower(item[1]) = coalesce(provider ->> 'signature_label', '') THEN
+            IF cardinality(signatures) = 64 THEN
+                PERFORM idem_store.reject('There are more than 64 signatures.');
+            END IF;
+            signatures := signatures || item[2];
+        ELSIF lower(item[1]) = provider ->> 'timestamp_label' THEN
+            IF sent_at <> item[2] THEN
+                PERFORM idem_store.reject('The signature header has two different timestamps.');
+            END IF;
+            sent_at := item[2];
+        END IF;
+    END LOOP;
+END $$;
+
+-- Undo a form's encoding.  A byte that is zero or not ASCII becomes DEL, which no name or id has.
+CREATE OR REPLACE FUNCTION idem_store.form_decode(encoded text) RETURNS text
+    LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(string_agg(CASE WHEN length(piece[1]) <> 3 THEN replace(piece[1], '+', ' ')
+        ELSE chr(least(nullif(get_byte(decode(substr(piece[1], 2), 'hex'), 0), 0), 127)) END, ''), '')
+    FROM regexp_matches(encoded, $re$\u0025[0-9A-Fa-f]{2}|.$re$, 'g') AS piece
+$$;
+
+-- Find an id in the query of a URL.  The application reads the same query with a parser of its
+-- own, and trusts the id because we verified it.  So whatever two parsers could read in two
+-- ways is refused.
+CREATE OR REPLACE FUNCTION idem_store.id_in_query(query text, name text) RETURNS text
+    LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    pair text;
+    value text;
+    id text;
+BEGIN
+    IF octet_length(query) > 8192 THEN
+        PERFORM idem_store.reject('The query is longer than 8192 bytes.');
+    END IF;
+    FOREACH pair IN ARRAY string_to_array(regexp_replace(query, '^[^?=&]*[?]', ''), '&') LOOP
+        CONTINUE WHEN idem_store.form_decode(split_part(pair, '=', 1)) <> name;
+        value := idem_store.form_decode(regexp_replace(pair, '^[^=]*=?', ''));
+        IF value <> id THEN
+            PERFORM idem_store.reject('The query has two different ids.');
+        -- A semicolon would let the id pass for the parts that follow it in the signed text.
+        ELSIF value ~ '[^ -~]|;' THEN
+            PERFORM idem_store.reject('The query''s id must be printable ASCII, without a semicolon.');
+        END IF;
+        id := value;
+    END LOOP;
+    RETURN nullif(id, '');
+END $$;
+
+-- What a delivery's signatures are, and the parts that they cover besides the body: its
+-- timestamp, id and query_id.  id_header is the name under which the id was looked for.
+CREATE OR REPLACE FUNCTION idem_store.read_delivery(
+    provider jsonb, headers jsonb, query text, OUT signatures text[], OUT parts jsonb, OUT id_header text)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    as_cgi boolean;
+    names jsonb;
+    lines text[];
+    sent_at text;
+    id text;
+BEGIN
+    -- The other headers are read as the signature is spelled, so that spellings never mix.
+    FOR as_cgi, names IN SELECT cgi, jsonb_array_elements(provider -> 'headers') FROM unnest('{f, t}'::boolean[]) AS cgi LOOP
+        lines := idem_store.delivered_lines(headers, names ->> 'signature', as_cgi);
+        EXIT WHEN lines <> '{}';
+    END LOOP;
+    IF lines[1] IS NULL THEN
+        PERFORM idem_store.reject('The ' || (provider #>> '{headers, 0, signature}') || ' header is missing.');
+    END IF;
+    SELECT * INTO signatures, sent_at FROM idem_store.parse_signatures(provider, lines);
+    IF signatures IS NULL THEN
+        PERFORM idem_store.reject('The ' || (names ->> 'signature') || ' header has no signature of a known scheme.');
+    END IF;
+
+    IF names ? 'timestamp' THEN
+        sent_at := coalesce(idem_store.delivered_value(headers, names ->> 'timestamp', as_cgi),
+                            idem_store.reject('The ' || (names ->> 'timestamp') || ' header is missing.'));
+    ELSIF provider ? 'timestamp_label' THEN
+        sent_at := coalesce(nullif(sent_at, ''),
+                            idem_store.reject('The ' || (names ->> 'signature') || ' header has no timestamp.'));
+    END IF;
+    IF sent_at ~ '[^0-9]' THEN
+        PERFORM idem_store.reject('The timestamp is not a whole number.');
+    END IF;
+
+    -- An event id that the signature covers is required here.  Verifying does not need another.
+    id_header := names ->> 'id';
+    id := idem_store.delivered_value(headers, id_header, as_cgi);
+    IF id IS NULL AND NOT provider ? 'id_member' AND provider -> 'signed' @> '[["id"]]' THEN
+        PERFORM idem_store.reject('The ' || id_header || ' header is missing.');
+    END IF;
+    parts := jsonb_build_object('timestamp', sent_at, 'id', id,
+                                'query_id', idem_store.id_in_query(query, provider ->> 'id_parameter'));
+END $$;
+
+-- Checking a webhook's signature and age.
+
+-- HMAC-SHA256 of RFC 2104.  pgcrypto has one, but may not be installed.
+CREATE OR REPLACE FUNCTION idem_store.hmac(key bytea, message bytea) RETURNS bytea
+    LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    inner_pad bytea := decode(repeat('36', 64), 'hex');
+    outer_pad bytea := decode(repeat('5c', 64), 'hex');
+BEGIN
+    IF length(key) > 64 THEN
+        key := sha256(key);
+    END IF;
+    FOR i IN 0 .. length(key) - 1 LOOP
+        inner_pad := set_byte(inner_pad, i, get_byte(inner_pad, i) # get_byte(key, i));
+        outer_pad := set_byte(outer_pad, i, get_byte(outer_pad, i) # get_byte(key, i));
+    END LOOP;
+    RETURN sha256(outer_pad || sha256(inner_pad || message));
+END $$;
+
+-- Did the sender give the signature of one of the keys?  We encode ours rather than decode the
+-- sender's, since decoding raises an error on bad input.  Their digests are what is compared,
+-- so the time that the comparison takes tells a forger nothing of ours.
+CREATE OR REPLACE FUNCTION idem_store.is_signed(provider jsonb, signatures text[], parts jsonb, body bytea, keys bytea[])
+    RETURNS boolean
+    LANGUAGE plpgsql AS $$
+DECLARE
+    encoding text := CASE WHEN provider ? 'base64_signature' THEN 'base64' ELSE 'hex' END;
+    sent bytea[] := ARRAY(SELECT sha256(convert_to(CASE encoding WHEN 'hex' THEN lower(signature) ELSE signature END, 'UTF8'))
+                          FROM unnest(signatures) AS signature);
+    message bytea;
+    key bytea;
+BEGIN
+    SELECT string_agg(convert_to(segment ->> 0, 'UTF8')
+                      || CASE segment ->> 1 WHEN 'body' THEN body ELSE convert_to(parts ->> (segment ->> 1), 'UTF8') END
+                      || convert_to(segment ->> 2, 'UTF8'), '')
+    INTO message FROM jsonb_array_elements(provider -> 'signed') AS segment;
+
+    FOREACH key IN ARRAY keys LOOP
+        IF sha256(convert_to(encode(idem_store.hmac(key, message), encoding), 'UTF8')) = ANY (sent) THEN
+            RETURN true;
+        END IF;
+    END LOOP;
+    RETURN false;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_store.check_age(provider jsonb, sent numeric, tolerance interval) RETURNS void
+    LANGUAGE plpgsql AS $$
+DECLARE
+    allowed numeric := coalesce(floor(extract(epoch FROM tolerance)), (provider -> 'tolerance')::numeric);
+    present numeric := floor(extract(epoch FROM clock_timestamp()));
+BEGIN
+    -- A timestamp from here up is in milliseconds: that is 1973, and as seconds it would be 5138.
+    IF provider ? 'milliseconds' AND sent >= 1e11 THEN
+        sent := div(sent, 1000);
+    END IF;
+    IF present - sent > allowed THEN
+        PERFORM idem_store.reject('The timestamp is too old.');
+    ELSIF sent - present > allowed THEN
+        PERFORM idem_store.reject('The timestamp is too far in the future.');
+    END IF;
+END $$;
+
+-- Verify a delivery.  The result has its parts, or else what to tell the sender.
+CREATE OR REPLACE FUNCTION idem_store.verify(
+    provider jsonb, headers jsonb, body bytea, keys bytea[], query text, tolerance interval,
+    OUT parts jsonb, OUT id_header text, OUT problem text)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    signatures text[];
+BEGIN
+    IF provider ? 'id_parameter' AND query IS NULL THEN
+        RAISE null_value_not_allowed USING
+            MESSAGE = 'query must not be NULL for provider ' || (provider ->> 'name'),
+            HINT = 'Pass the query of the request''s URL, or '''' if it has none.';
+    ELSIF NOT idem_store.fits(body) THEN
+        PERFORM idem_store.reject('The body is too large.');
+    ELSIF idem_store.jsonb_size(headers) > idem_store.max_payload_size() THEN
+        PERFORM idem_store.reject('The headers are too large.');
+    END IF;
+    SELECT * INTO signatures, parts, id_header
+    FROM idem_store.read_delivery(provider, idem_store.parse_request_headers(headers), query);
+
+    -- Mercado Pago's docs sign the query's id in lower case, and its SDK as it is.
+    IF NOT idem_store.is_signed(provider, signatures, parts, body, keys)
+       AND (parts ->> 'query_id' IS NULL OR NOT idem_store.is_signed(provider, signatures,
+                parts || jsonb_build_object('query_id', lower(parts ->> 'query_id' COLLATE "C")), body, keys)) THEN
+        PERFORM idem_store.reject('No signature matches.');
+    END IF;
+    PERFORM idem_store.check_age(provider, (parts ->> 'timestamp')::numeric, tolerance);
+EXCEPTION WHEN SQLSTATE 'IDBAD' THEN
+    problem := SQLERRM;
+END $$;
+
+-- The id by which a verified webhook is told from its redeliveries.
+
+-- The characters of a JSON string, or NULL if the token is no string or cannot be text.
+CREATE OR REPLACE FUNCTION idem_store.token_as_string(token text) RETURNS text
+    LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE WHEN starts_with(token, '"') THEN token::json #>> '{}' END;
+EXCEPTION WHEN data_exception THEN
+    RETURN NULL;
+END $$;
+
+-- Find a member of the body's outermost object: its text, or else what is wrong.  A body that
+-- is no JSON object, such as the form of a Slack command, has none.
+--
+-- The server's parser would raise errors on bodies that providers do send, such as one with
+-- \u0000 in a message.  So this only follows tokens and brackets.
+CREATE OR REPLACE FUNCTION idem_store.find_in_body(body bytea, name text, OUT value text, OUT problem text)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    token_pattern CONSTANT text := $re$"(?:[^"\\\x01-\x1f]|\\["\\/bfnrt]|\\u[0-9A-Fa-f]{4})*"|[][{}:,]|$re$
+        || $re$(?:-?(?:[1-9][0-9]*|0)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|true|false|null)$re$;
+    document text;
+    token text;
+    previous text;
+    depth integer := 0;
+    wanted boolean;
+    seen boolean := false;
+BEGIN
+    body := idem_store.without_byte_order_mark(body);
+    IF substr(ltrim(body, convert_to(idem_store.blanks(), 'UTF8')), 1, 1) <> '{' THEN
+        RETURN;
+    END IF;
+
+    -- Only as much of the body as is made of tokens is read.
+    document := substring(convert_from(body, 'UTF8') COLLATE "C" FROM E'^(?:[ \t\r\n]|' || token_pattern || ')*');
+    FOR token IN SELECT (regexp_matches(document, token_pattern, 'g'))[1] LOOP
+        IF depth = 1 AND previous IN ('{', ',') THEN
+            wanted := idem_store.token_as_string(token) = name;
+        ELSIF depth = 1 AND previous = ':' AND wanted THEN
+            IF seen THEN
+                problem := 'The body has two event ids.';
+                RETURN;
+            END IF;
+            seen := true;
+            value := CASE WHEN token ~ '^[-0-9]' THEN token ELSE idem_store.token_as_string(token) END;
+            IF value IS NULL AND token <> 'null' THEN
+                problem := 'The event id is neither text nor a number.';
+                RETURN;
+            END IF;
+        END IF;
+
+        depth := depth + CASE WHEN token IN ('{', '[') THEN 1 WHEN token IN ('}', ']') THEN -1 ELSE 0 END;
+        IF depth = 0 THEN
+            RETURN;
+        END IF;
+        previous := token;
+    END LOOP;
+    problem := 'The body is not valid JSON.';
+EXCEPTION WHEN character_not_in_repertoire THEN
+    problem := 'The body is not valid JSON.';
+END $$;
+
+-- The event's id, which is NULL if it has none, or else what to tell the sender.
+CREATE OR REPLACE FUNCTION idem_store.event_id(
+    provider jsonb, parts jsonb, id_header text, body bytea, OUT id text, OUT problem text)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    resource text := parts ->> 'query_id';
+BEGIN
+    IF provider ? 'id_member' THEN
+        SELECT * INTO id, problem FROM idem_store.find_in_body(body, provider ->> 'id_member' COLLATE "C");
+    ELSE
+        id := parts ->> 'id';
+        problem := CASE WHEN id IS NULL THEN 'The ' || id_header || ' header is missing.' END;
+    END IF;
+    IF problem IS NOT NULL THEN
+        RETURN;
+    END IF;
+
+    -- One resource has many events, which only their bodies tell apart.  Mercado Pago sends a
+    -- merchant order's own id both when the order is opened and when it is paid: taken for an
+    -- event id, it would make the payment a duplicate.  The id that is made is a stored format.
+    IF id IS NULL OR lower(id) = lower(resource)
+       OR (id <> '' AND provider ? 'resource_type'
+           AND (idem_store.find_in_body(body, 'type' COLLATE "C")).value = provider ->> 'resource_type') THEN
+        resource := coalesce(id, resource);
+        IF resource IS NOT NULL THEN
+            id := lower(resource) || ':' || encode(idem_store.fingerprint_of(body, ''), 'hex');
+        END IF;
+    END IF;
+
+    IF octet_length(id) NOT BETWEEN 1 AND 255 THEN
+        problem := 'The event id must be 1 to 255 bytes long.';
+    END IF;
+END $$;
+
+-- The functions that applications call for webhooks.
+
+CREATE OR REPLACE FUNCTION idem_store.arg_raw_body(body anycompatible) RETURNS bytea
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF idem_store.payload_type(body) = 'jsonb'::regtype THEN
+        RAISE datatype_mismatch USING
+            MESSAGE = 'body cannot be of type jsonb',
+            DETAIL = 'A signature covers the bytes that were sent, which jsonb does not keep.',
+            HINT = 'Pass the raw body, as bytea or text.';
+    END IF;
+    RETURN idem_store.payload_bytes(body, 'body');
+END $$;
+
+-- Answer a delivery that failed verification.  A provider's unsigned probe gets the 200 that it
+-- expects, but is "invalid" like the rest: anyone can add the probe's field to a forged body,
+-- so the handler must not run.
+CREATE OR REPLACE FUNCTION idem_store.refuse_unverified(provider jsonb, body bytea, problem text) RETURNS idem_result
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT idem_store.fits(body) THEN
+        RETURN idem_store.too_large(NULL);
+    ELSIF position(convert_to('&' || (provider ->> 'probe_field') || '&', 'UTF8') IN '&'::bytea || body || '&'::bytea) > 0 THEN
+        RETURN idem_store.result('invalid', NULL, 200, headers => '{}', body => '');
+    END IF;
+    RETURN idem_store.invalid(CASE WHEN provider ? 'expects_401' THEN 401 ELSE 400 END, 'signature_invalid', problem, NULL);
+END $$;
+
+-- Turn the answer about a key into one about an event.
+CREATE OR REPLACE FUNCTION idem_store.event_response(INOUT answer idem_result)
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF answer.outcome = 'replay' THEN
+        answer.outcome := 'duplicate';
+    ELSIF answer.outcome = 'in_progress' THEN
+        answer := idem_store.explain(answer, 'in_progress', 'This event is being handled. Deliver it again later.', NULL);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_webhook_verify(
+    provider text, headers jsonb, body anycompatible, secrets text[], query text DEFAULT NULL,
+    tolerance interval DEFAULT NULL)
+    RETURNS boolean
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    sender jsonb := idem_store.arg_provider(provider);
+BEGIN
+    RETURN (idem_store.verify(sender, idem_store.arg_required(headers, 'headers'), idem_store.arg_raw_body(body),
+                              idem_store.arg_secrets(secrets COLLATE "C", sender), query COLLATE "C",
+                              idem_store.arg_duration(tolerance, 'tolerance'))).problem IS NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION idem_webhook_receive(
+    scope text, provider text, headers jsonb, body anycompatible, secrets text[], query text DEFAULT NULL,
+    tolerance interval DEFAULT NULL, ttl interval DEFAULT NULL)
+    RETURNS idem_result
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    sender jsonb;
+    raw_body bytea;
+    delivery record;
+    event record;
+BEGIN
+    PERFORM idem_store.require_grant('idem_webhook_receive()', writes => true);
+    scope := idem_store.arg_name(scope, 'scope');
+    ttl := coalesce(idem_store.arg_lifetime(ttl, 'ttl'), idem_store.event_ttl());
+    sender := idem_store.arg_provider(provider);
+    headers := idem_store.arg_required(headers, 'headers');
+    raw_body := idem_store.arg_raw_body(body);
+
+    delivery := idem_store.verify(sender, headers, raw_body, idem_store.arg_secrets(secrets COLLATE "C", sender),
+                                  query COLLATE "C", idem_store.arg_duration(tolerance, 'tolerance'));
+    IF delivery.problem IS NOT NULL THEN
+        RETURN idem_store.refuse_unverified(sender, raw_body, delivery.problem);
+    END IF;
+    event := idem_store.event_id(sender, delivery.parts, delivery.id_header COLLATE "C", raw_body);
+    IF event.problem IS NOT NULL THEN
+        RETURN idem_store.invalid(400, 'event_id_invalid', event.problem, NULL);
+    ELSIF event.id IS NULL THEN
+        RETURN idem_store.result('unkeyed');
+    END IF;
+
+    -- There is no fingerprint, as redeliveries can differ in body.
+    RETURN idem_store.event_response(idem_store.reserve(
+        scope COLLATE "C", sender ->> 'name', event.id, operation => NULL, fingerprint => NULL, ttl => ttl));
+END $$;
+
+-- The functions that are written once and installed by both editions, in the order of their use.
+-- The Makefile and src/portable/build both read this list.
+
+-- Completing an HTTP request: which statuses are final, and which headers a replay has.
+
+-- A success, a redirect and a decline are the request's outcome.  After any other status the
+-- client may mend the cause and send the same key again, so the work is rolled back.
+CREATE OR REPLACE FUNCTION idem_http_final() RETURNS jsonb
+    LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    RETURN '[[200, 399], [402, 402]]'::jsonb;
+COMMENT ON FUNCTION idem_http_final()
+    IS 'the ranges of statuses that are stored and committed by default';
+
+-- Leave out the headers that belong to one delivery or to one caller's credentials.  Cookies and
+-- hop-by-hop headers are left out by idem_complete().
+CREATE OR REPLACE FUNCTION idem_store.replayable_headers(headers jsonb) RETURNS jsonb
+    LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    unwanted CONSTANT text := '^(date|content-length|authorization|www-authenticate|'
+                              'authentication-info|access-control-.*)$';
+BEGIN
+    IF jsonb_typeof(headers) = 'object' THEN
+        RETURN headers - ARRAY(SELECT name FROM jsonb_object_keys(headers) AS name
+                               WHERE name COLLATE "C" ~* unwanted);
+    ELSIF jsonb_typeof(headers) = 'array' THEN
+        RETURN (SELECT coalesce(jsonb_agg(pair ORDER BY place), '[]')
+                FROM jsonb_array_elements(headers) WITH ORDINALITY AS pairs (pair, place)
+                WHERE ((pair ->> 0) COLLATE "C" ~* unwanted) IS NOT TRUE);
+    END IF;
+    RETURN headers;
+END $$;
+COMMENT ON FUNCTION idem_store.replayable_headers(jsonb)
+    IS 'internal: the headers of a response, less those that no replay may have';
+
+CREATE OR REPLACE FUNCTION idem_http_complete(scope text, key text, status bigint, body bytea, headers jsonb)
+    RETURNS timestamptz
+    LANGUAGE sql
+    RETURN idem_complete(scope, key, status, body, idem_store.replayable_headers(headers));
+COMMENT ON FUNCTION idem_http_complete(text, text, bigint, bytea, jsonb)
+    IS 'store an HTTP response, less the headers that belong to one delivery';
+
+-- The public functions, under names that no search path affects.
+--
+-- The public functions are in whichever schema the owner chose, and the shared functions pin their
+-- search path.  A body of the form RETURN ... is resolved when it is created, so these reach them.
+
+CREATE OR REPLACE FUNCTION idem_store.http_complete(scope text, key text, status bigint, body bytea, headers jsonb)
+    RETURNS timestamptz
+    LANGUAGE sql RETURN idem_http_complete(scope, key, status, body, headers);
+COMMENT ON FUNCTION idem_store.http_complete(text, text, bigint, bytea, jsonb) IS 'internal: idem_http_complete()';
+
+CREATE OR REPLACE FUNCTION idem_store.call_settle() RETURNS boolean
+    LANGUAGE sql RETURN idem_settle();
+COMMENT ON FUNCTION idem_store.call_settle() IS 'internal: idem_settle()';
+
+-- The public functions that jobs call, under names that no search path affects.
+
+CREATE OR REPLACE FUNCTION idem_store.call_http_reserve(
+    scope text, method text, target text, key_header text, body bytea, ttl interval, wait interval, lease interval)
+    RETURNS idem_result
+    LANGUAGE sql RETURN idem_http_reserve(scope, method, target, key_header, body, true, ttl, wait, lease);
+COMMENT ON FUNCTION idem_store.call_http_reserve(text, text, text, text, bytea, interval, interval, interval)
+    IS 'internal: idem_http_reserve()';
+
+CREATE OR REPLACE FUNCTION idem_store.call_webhook_receive(
+    scope text, provider text, headers jsonb, body bytea, secrets text[], query text, tolerance interval, ttl interval)
+    RETURNS idem_result
+    LANGUAGE sql RETURN idem_webhook_receive(scope, provider, headers, body, secrets, query, tolerance, ttl);
+COMMENT ON FUNCTION idem_store.call_webhook_receive(text, text, jsonb, bytea, text[], text, interval, interval)
+    IS 'internal: idem_webhook_receive()';
+
+CREATE OR REPLACE FUNCTION idem_store.call_reserve(scope text, key text, operation text, ttl interval, lease interval)
+    RETURNS idem_result
+    LANGUAGE sql RETURN idem_reserve(scope, key, ''::text, operation, ttl, NULL, lease);
+COMMENT ON FUNCTION idem_store.call_reserve(text, text, text, interval, interval) IS 'internal: idem_reserve()';
+
+CREATE OR REPLACE FUNCTION idem_store.call_resume(scope text, key text, lease interval) RETURNS idem_result
+    LANGUAGE sql RETURN idem_resume(scope, key, lease);
+COMMENT ON FUNCTION idem_store.call_resume(text, text, interval) IS 'internal: idem_resume()';
+
+CREATE OR REPLACE FUNCTION idem_store.call_checkpoint(scope text, key text, token bigint, progress jsonb DEFAULT NULL)
+    RETURNS timestamptz
+    LANGUAGE sql RETURN idem_checkpoint(scope, key, token, progress);
+COMMENT ON FUNCTION idem_store.call_checkpoint(text, text, bigint, jsonb) IS 'internal: idem_checkpoint()';
+
+CREATE OR REPLACE FUNCTION idem_store.call_release(scope text, key text, token bigint) RETURNS boolean
+    LANGUAGE sql RETURN idem_release(scope, key, token);
+COMMENT ON FUNCTION idem_store.call_release(text, text, bigint) IS 'internal: idem_release()';
+
+-- A job that began without a fingerprint must go on sending the key that has none.
+CREATE OR REPLACE FUNCTION idem_store.call_downstream_key(scope text, key text, step text, fingerprint bytea)
+    RETURNS uuid
+    LANGUAGE sql
+    RETURN CASE WHEN fingerprint IS NULL THEN idem_downstream_key(scope, key, step)
+                ELSE idem_downstream_key(scope, key, step, fingerprint) END;
+COMMENT ON FUNCTION idem_store.call_downstream_key(text, text, text, bytea) IS 'internal: idem_downstream_key()';
+
+CREATE OR REPLACE FUNCTION idem_store.call_http_final() RETURNS jsonb
+    LANGUAGE sql IMMUTABLE RETURN idem_http_final();
+COMMENT ON FUNCTION idem_store.call_http_final() IS 'internal: idem_http_final()';
+
+-- A job's state, and the rules that follow from it.
+--
+-- A job is a lease.  Its input is step 0, and its saved steps follow.  All else is in the lease's
+-- progress, which stays small however many steps there are.  It is a stored format.
+--
+--   name         {"job": its name}.  That is no string, so 1.1.0's packages leave the job alone.
+--   fingerprint  In hex, for the downstream keys.
+--   final        The ranges of statuses that complete the job.
+--   deadline     When the last call may start.  "span" is the deadline's length in seconds.
+--   wrote        True if rows were committed with the input, so that the key must never be freed.
+--   saved        How many steps are saved.  "bytes" is their size, with that of the input.
+--   calling      The step whose outcome is unknown, or true if that may be any step.
+--   called_in    The attempt that last made that call.
+--   excused      An operator has said that the job need not ask for the steps up to this number.
+--   error        Why the last attempt failed.
+--   tries        How often the finisher has taken the job.  "due" is when it may do so again.
+--   overdue      True once an attempt has begun after the deadline.
+--
+-- The functions that packages call pin their search path.  Their helpers run under that path.
+
+CREATE OR REPLACE FUNCTION idem_store.job_defaults(
+    INOUT lease interval, INOUT deadline interval, INOUT ttl interval)
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF deadline <= interval '0' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'deadline must be longer than zero',
+            HINT = 'Pass a length of time, such as ''4 hours''.';
+    END IF;
+    lease := coalesce(lease, '60 s');
+    -- PayPal may forget a key after 6 hours, and Stripe after 24.
+    deadline := coalesce(deadline, '4 hours');
+    -- A key that was used again while a gateway still remembered it would get the old charge.
+    ttl := coalesce(ttl, '60 days');
+END $$;
+COMMENT ON FUNCTION idem_store.job_defaults(interval, interval, interval)
+    IS 'internal: the lengths of time of a job, with defaults in place of NULL';
+
+-- The state of a job that has done nothing yet.
+CREATE OR REPLACE FUNCTION idem_store.job_new_state(name text, began timestamptz, deadline interval) RETURNS jsonb
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF coalesce(name, '') = '' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'a job needs a name',
+            HINT = 'The finisher finds a job''s code by its name.';
+    END IF;
+    RETURN jsonb_build_object(
+        'name', jsonb_build_object('job', name), 'final', idem_store.call_http_final(), 'saved', 0, 'bytes', 0,
+        'span', date_part('epoch', deadline), 'deadline', began + make_interval(secs => date_part('epoch', deadline)));
+END $$;
+COMMENT ON FUNCTION idem_store.job_new_state(text, timestamptz, interval) IS 'internal: the state of a new job';
+
+CREATE OR REPLACE FUNCTION idem_store.job_is_late(state jsonb) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN clock_timestamp() > (state ->> 'deadline')::timestamptz;
+END $$;
+COMMENT ON FUNCTION idem_store.job_is_late(jsonb) IS 'internal: whether the deadline of a job has passed';
+
+CREATE OR REPLACE FUNCTION idem_store.job_due_at(lapses_at timestamptz, state jsonb) RETURNS timestamptz
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN greatest(lapses_at, (state ->> 'due')::timestamptz);
+END $$;
+COMMENT ON FUNCTION idem_store.job_due_at(timestamptz, jsonb) IS 'internal: when the finisher may take a job';
+
+-- The lease of a job, for the attempt that holds it.
+CREATE OR REPLACE FUNCTION idem_store.job_held(scope text, key text, token bigint, OUT state jsonb, OUT attempt integer)
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+    SELECT l.progress, l.attempt INTO state, attempt FROM idem_store.read_lease(scope, key) AS l WHERE l.token = token;
+    IF NOT FOUND THEN
+        RAISE SQLSTATE 'ID004' USING
+            MESSAGE = 'the lease on key ' || to_json(key) || ' is lost',
+            DETAIL = 'Another attempt has taken the key over, or it was completed or released.',
+            HINT = 'Roll back, and leave the work to the current holder.';
+    ELSIF state #>> '{name,job}' IS NULL THEN
+        RAISE SQLSTATE 'ID007' USING MESSAGE = 'the lease on key ' || to_json(key) || ' is not a job';
+    END IF;
+END $$;
+COMMENT ON FUNCTION idem_store.job_held(text, text, bigint) IS 'internal: the state of a job, for the holder of its lease';
+
+-- Raise an error unless an attempt may go on to this call or, if "step" is NULL, to a transaction
+-- or an answer.  "skipped" is the last saved step that the attempt has not asked for, or 0.
+CREATE OR REPLACE FUNCTION idem_store.job_check_turn(state jsonb, attempt integer, skipped integer, step text)
+    RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF jsonb_typeof(state -> 'calling') = 'string' AND state -> 'calling' IS DISTINCT FROM to_jsonb(step) THEN
+        IF (state ->> 'called_in')::integer = attempt THEN
+            RAISE SQLSTATE 'ID006' USING
+                MESSAGE = 'the job went on after its step ' || (state -> 'calling')::text || ' threw, and nobody knows '
+                          'what that call did: catch a definite failure, such as a decline, inside the step, '
+                          'and return it as a value';
+        END IF;
+        RAISE SQLSTATE 'ID005' USING
+            MESSAGE = 'the job has changed: it no longer asks for step ' || (state -> 'calling')::text
+                      || ', whose outcome is unknown';
+    ELSIF skipped > coalesce((state ->> 'excused')::integer, 0) THEN
+        RAISE SQLSTATE 'ID005' USING
+            MESSAGE = 'the job has changed: it no longer asks for its saved step number ' || skipped;
+    END IF;
+END $$;
+COMMENT ON FUNCTION idem_store.job_check_turn(jsonb, integer, integer, text)
+    IS 'internal: refuse a job that has changed, or that has caught an unknown outcome';
+
+-- Raise an error unless an attempt may end the job with this status.
+CREATE OR REPLACE FUNCTION idem_store.job_check_answer(state jsonb, attempt integer, skipped integer, status bigint)
+    RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM idem_store.job_check_turn(state, attempt, skipped, NULL);
+    IF state -> 'calling' = 'true' AND status >= 400 THEN
+        RAISE SQLSTATE 'ID005' USING
+            MESSAGE = 'the job would answer ' || status || ', but 1.1.0 began it and may have left a call in flight';
+    END IF;
+END $$;
+COMMENT ON FUNCTION idem_store.job_check_answer(jsonb, integer, integer, bigint)
+    IS 'internal: refuse an answer that may not be what happened';
+
+-- Store the input or the next step's result, and return the state that counts it.  Each attempt
+-- is sent all of them, so their size has a limit.
+CREATE OR REPLACE FUNCTION idem_store.job_add_step(
+    scope text, key text, INOUT state jsonb, number integer, step text, result text)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    bytes bigint := (state ->> 'bytes')::bigint + octet_length(step) + octet_length(result);
+BEGIN
+    IF bytes > 64 * 1024 * 1024 THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = CASE number WHEN 0 THEN 'the input' ELSE 'the result of step ' || to_json(step) END
+                      || ' is too large: a job may save 64 MB in all',
+            HINT = 'Return an id in place of the whole value.';
+    END IF;
+    PERFORM idem_store.save_step(scope, key, number, step, result);
+    state := state || jsonb_build_object('saved', number, 'bytes', bytes);
+    IF state -> 'calling' = to_jsonb(step) THEN
+        state := state - '{calling,called_in}'::text[];
+    END IF;
+END $$;
+COMMENT ON FUNCTION idem_store.job_add_step(text, text, jsonb, integer, text, text)
+    IS 'internal: store the input or a step of a job';
+
+-- A refusal of a job's request, ready to send.
+CREATE OR REPLACE FUNCTION idem_store.job_refusal(outcome text, key text, code text, OUT answer idem_result)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    title text;
+    detail text;
+BEGIN
+    SELECT p.status, p.title, p.retry_after, p.detail INTO STRICT answer.status, title, answer.retry_after, detail
+    FROM (VALUES
+        ('job_parked', 409, 'Conflict', NULL,
+         'This request is waiting for a person to look at it. Do not send it again under another key.'),
+        ('lease_lost', 409, 'Conflict', 1, 'Another attempt has taken this request over. Retry it unchanged.'),
+        ('job_cancelled', 410, 'Gone', NULL, 'This request was cancelled before it had finished.'),
+        ('waiting', 503, 'Service Unavailable', 1, 'This request is not finished yet. Retry it unchanged.'),
+        ('timeout', 503, 'Service Unavailable', 1, 'This request has taken too long. Retry it unchanged.')
+    ) AS p (name, status, title, retry_after, detail)
+    WHERE p.name = code;
+
+    answer.outcome := outcome;
+    answer.key := key;
+    answer.headers := jsonb_strip_nulls(jsonb_build_object(
+        'content-type', 'application/problem+json', 'retry-after', answer.retry_after::text));
+    answer.body := concat('{"type": "about:blank", "title": ', to_json(title), ', "status": ', answer.status,
+                          ', "detail": ', to_json(detail), ', "code": ', to_json(code), '}');
+END $$;
+COMMENT ON FUNCTION idem_store.job_refusal(text, text, text) IS 'internal: a problem response about a job';
+
+-- Jobs that 1.1.0's packages left open.
+--
+-- Their progress is {"name": text, "input": value, "steps": {name: value}}, with a "fingerprint" unless
+-- other code began the lease.  They recorded no call before it was made, so one may be in flight.
+
+-- The name of the job that a lease belongs to, in either format, or NULL if it is no job.
+CREATE OR REPLACE FUNCTION idem_store.job_name(progress jsonb) RETURNS text
+    LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF jsonb_typeof(progress -> 'name') = 'string' AND progress ? 'input'
+       AND jsonb_typeof(progress -> 'steps') = 'object' THEN
+        RETURN progress ->> 'name';
+    END IF;
+    RETURN progress #>> '{name,job}';
+END $$;
+COMMENT ON FUNCTION idem_store.job_name(jsonb) IS 'internal: the name of the job that a lease belongs to';
+
+-- Bring a job that the caller holds into today's format, if it is not.  The caller then saves the state.
+CREATE OR REPLACE FUNCTION idem_store.job_convert(
+    scope text, key text, INOUT token bigint, INOUT state jsonb, began timestamptz, deadline interval, ttl interval)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    earlier CONSTANT jsonb := state;
+    step record;
+BEGIN
+    IF jsonb_typeof(earlier -> 'name') = 'object' THEN
+        RETURN;
+    END IF;
+    state := idem_store.job_new_state(earlier ->> 'name', began, deadline)
+             || jsonb_strip_nulls(jsonb_build_object('fingerprint', earlier -> 'fingerprint', 'calling', true, 'wrote', true));
+    state := idem_store.job_add_step(scope, key, state, 0, '', (earlier -> 'input')::text);
+    FOR step IN SELECT * FROM jsonb_each(earlier -> 'steps') WITH ORDINALITY AS steps (name, result, number) LOOP
+        state := idem_store.job_add_step(scope, key, state, step.number::integer, step.name, step.result::text);
+    END LOOP;
+    token := idem_store.hand_back(scope, key, token, state, park => false, ttl => ttl);
+END $$;
+COMMENT ON FUNCTION idem_store.job_convert(text, text, bigint, jsonb, timestamptz, interval, interval)
+    IS 'internal: take over a job that 1.1.0 left open';
+
+-- Taking a job: by a request, by its retry, or by the finisher.
+
+-- Turn a lease that was just granted into an attempt at a job.
+CREATE OR REPLACE FUNCTION idem_store.job_take(
+    INOUT answer idem_result, name text, scope text, lease interval, deadline interval, ttl interval,
+    by_finisher boolean DEFAULT false)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    state jsonb := answer.progress;
+    saved jsonb := '{"steps": []}';
+BEGIN
+    IF answer.outcome = 'new' THEN
+        SELECT idem_store.job_new_state(name, answer.created_at, deadline)
+               || jsonb_build_object('fingerprint', encode(l.fingerprint, 'hex'))
+        INTO STRICT state FROM idem_store.read_lease(scope, answer.key) AS l;
+    ELSIF (to_jsonb(idem_store.job_name(state)) = to_jsonb(name)) IS NOT TRUE THEN
+        RAISE SQLSTATE 'ID007' USING
+            MESSAGE = 'key ' || to_json(answer.key) || ' has a lease that the job ' || coalesce(to_json(name), 'null')
+                      || ' did not begin',
+            DETAIL = 'The code that began it may have called a gateway under other downstream keys.',
+            HINT = 'Let that code finish it.';
+    ELSE
+        SELECT * INTO answer.token, state
+        FROM idem_store.job_convert(scope, answer.key, answer.token, state, answer.created_at, deadline, ttl);
+
+        -- An attempt that kills its process never reports a failure, and must not be repeated for ever.
+        IF state ? 'overdue' THEN
+            PERFORM idem_store.hand_back(scope, answer.key, answer.token, park => true,
+                                         progress => state || '{"error": "an attempt after the deadline did not end"}');
+            answer := idem_store.job_refusal('parked', answer.key, 'job_parked');
+            RETURN;
+        ELSIF idem_store.job_is_late(state) THEN
+            state := state || '{"overdue": true}';
+        END IF;
+        IF by_finisher THEN
+            state := state || jsonb_build_object('tries', coalesce((state ->> 'tries')::integer, 0) + 1);
+        END IF;
+
+        SELECT jsonb_build_object(
+                   'input', min(result COLLATE "C") FILTER (WHERE number = 0),
+                   'steps', coalesce(jsonb_agg(jsonb_build_array(step, result) ORDER BY number) FILTER (WHERE number > 0), '[]'))
+        INTO saved FROM idem_store.read_steps(scope, answer.key) WHERE number <= (state ->> 'saved')::integer;
+        IF saved -> 'input' = 'null' OR jsonb_array_length(saved -> 'steps') <> (state ->> 'saved')::integer THEN
+            RAISE data_corrupted USING
+                MESSAGE = 'the job of key ' || to_json(answer.key) || ' has lost some of its saved steps',
+                HINT = 'Find out what deleted them, and end the job with idem_job_cancel().';
+        END IF;
+    END IF;
+
+    PERFORM idem_store.call_checkpoint(scope, answer.key, answer.token, state);
+    answer.progress := saved || jsonb_build_object('lease', date_part('epoch', lease), 'final', state -> 'final');
+END $$;
+COMMENT ON FUNCTION idem_store.job_take(idem_result, text, text, interval, interval, interval, boolean)
+    IS 'internal: begin an attempt at a job';
+
+CREATE OR REPLACE FUNCTION idem_store.job_reserve(
+    name text, scope text, method text, target text, key_header text, body bytea, ttl interval DEFAULT NULL,
+    wait interval DEFAULT NULL, lease interval DEFAULT NULL, deadline interval DEFAULT NULL, OUT answer idem_result)
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    SELECT * INTO lease, deadline, ttl FROM idem_store.job_defaults(lease, deadline, ttl);
+    answer := idem_store.call_http_reserve(scope, method, target, key_header, body, ttl, wait, lease);
+    IF answer.token IS NOT NULL THEN
+        answer := idem_store.job_take(answer, name, scope, lease, deadline, ttl);
+    ELSIF answer.outcome = 'in_progress' THEN
+        IF (SELECT parked FROM idem_store.read_lease(scope, answer.key)) THEN
+            answer := idem_store.job_refusal('parked', answer.key, 'job_parked');
+        END IF;
+    END IF;
+END $$;
+COMMENT ON FUNCTION idem_store.job_reserve(text, text, text, text, text, bytea, interval, interval, interval, interval)
+    IS 'for packages: take the job of an HTTP request, or get the response to send instead';
+
+CREATE OR REPLACE FUNCTION idem_store.job_start(scope text, key text, token bigint, input text, wrote boolean, final jsonb)
+    RETURNS timestamptz
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    state jsonb;
+BEGIN
+    IF key IS NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'a request with a safe method, such as GET, has no key and cannot start a job',
+            HINT = 'Have the route''s input return a response.';
+    END IF;
+    state := idem_store.job_add_step(scope, key, (idem_store.job_held(scope, key, token)).state, 0, '', input);
+    RETURN idem_store.call_checkpoint(scope, key, token,
+        state || jsonb_strip_nulls(jsonb_build_object('wrote', nullif(wrote, false), 'final', final)));
+END $$;
+COMMENT ON FUNCTION idem_store.job_start(text, text, bigint, text, boolean, jsonb)
+    IS 'for packages: save the input of a new job';
+
+-- Parked jobs are not read at all, so their number makes no difference.
+CREATE OR REPLACE FUNCTION idem_store.job_due() RETURNS TABLE (scope text, key text, name text)
+    LANGUAGE plpgsql ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY
+    SELECT l.scope, l.key, idem_store.job_name(l.progress) FROM idem_store.list_leases(false) AS l
+    WHERE CASE WHEN idem_store.job_name(l.progress) IS NOT NULL
+               THEN idem_store.job_due_at(l.lapses_at, l.progress) <= clock_timestamp() END
+    ORDER BY l.created_at;
+END $$;
+COMMENT ON FUNCTION idem_store.job_due() IS 'for packages: the jobs that the finisher should take now';
+
+CREATE OR REPLACE FUNCTION idem_store.job_claim(
+    name text, scope text, key text, lease interval DEFAULT NULL, deadline interval DEFAULT NULL,
+    ttl interval DEFAULT NULL, OUT answer idem_result)
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    SELECT * INTO lease, deadline, ttl FROM idem_store.job_defaults(lease, deadline, ttl);
+    PERFORM FROM idem_store.read_lease(scope, key) AS l
+    WHERE CASE WHEN to_jsonb(idem_store.job_name(l.progress)) = to_jsonb(name)
+               THEN idem_store.job_due_at(l.lapses_at, l.progress) <= clock_timestamp() END;
+    IF NOT FOUND THEN
+        answer.outcome := 'absent';
+        RETURN;
+    END IF;
+    answer := idem_store.call_resume(scope, key, lease);
+    IF answer.outcome = 'resumed' THEN
+        answer := idem_store.job_take(answer, name, scope, lease, deadline, ttl, by_finisher => true);
+    END IF;
+END $$;
+COMMENT ON FUNCTION idem_store.job_claim(text, text, text, interval, interval, interval)
+    IS 'for packages: take a job that is due';
+
+-- What an attempt at a job does: its steps, and its ending.
+
+-- Record that a call is about to be made, and return its downstream key.
+CREATE OR REPLACE FUNCTION idem_store.job_call(scope text, key text, token bigint, skipped integer, step text)
+    RETURNS text
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    job record := idem_store.job_held(scope, key, token);
+BEGIN
+    IF step IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = 'step must not be NULL', HINT = 'This argument is required.';
+    END IF;
+    PERFORM idem_store.job_check_turn(job.state, job.attempt, skipped, step);
+    IF idem_store.job_is_late(job.state) THEN
+        RAISE SQLSTATE 'ID005' USING
+            MESSAGE = 'the deadline has passed, so step ' || to_json(step) || ' was not called';
+    END IF;
+    PERFORM idem_store.call_checkpoint(scope, key, token,
+                                       job.state || jsonb_build_object('calling', step, 'called_in', job.attempt));
+    RETURN idem_store.call_downstream_key(scope, key, step, decode(job.state ->> 'fingerprint', 'hex'));
+END $$;
+COMMENT ON FUNCTION idem_store.job_call(text, text, bigint, integer, text)
+    IS 'for packages: record that a call is about to be made, and get its downstream key';
+
+CREATE OR REPLACE FUNCTION idem_store.job_renew(scope text, key text, token bigint) RETURNS timestamptz
+    LANGUAGE sql RETURN idem_store.call_checkpoint(scope, key, token);
+COMMENT ON FUNCTION idem_store.job_renew(text, text, bigint) IS 'for packages: renew the lease while a call runs';
+
+-- The lease's row stays locked, so nobody takes the job over while this transaction writes.
+CREATE OR REPLACE FUNCTION idem_store.job_enter(scope text, key text, token bigint, skipped integer) RETURNS timestamptz
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    job record := idem_store.job_held(scope, key, token);
+BEGIN
+    PERFORM idem_store.job_check_turn(job.state, job.attempt, skipped, NULL);
+    RETURN idem_store.call_checkpoint(scope, key, token);
+END $$;
+COMMENT ON FUNCTION idem_store.job_enter(text, text, bigint, integer)
+    IS 'for packages: begin a transaction that commits with a step or with the response';
+
+CREATE OR REPLACE FUNCTION idem_store.job_save(scope text, key text, token bigint, step text, result text)
+    RETURNS timestamptz
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    state jsonb := (idem_store.job_held(scope, key, token)).state;
+BEGIN
+    RETURN idem_store.call_checkpoint(scope, key, token,
+        idem_store.job_add_step(scope, key, state, (state ->> 'saved')::integer + 1, step, result));
+END $$;
+COMMENT ON FUNCTION idem_store.job_save(text, text, bigint, text, text) IS 'for packages: save the result of a step';
+
+CREATE OR REPLACE FUNCTION idem_store.job_complete(
+    scope text, key text, token bigint, status bigint, body bytea, headers jsonb)
+    RETURNS timestamptz
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    job record := idem_store.job_held(scope, key, token);
+BEGIN
+    PERFORM idem_store.job_check_answer(job.state, job.attempt, 0, status);
+    RETURN idem_store.http_complete(scope, key, status, body, headers);
+END $$;
+COMMENT ON FUNCTION idem_store.job_complete(text, text, bigint, bigint, bytea, jsonb)
+    IS 'for packages: store the final response of a job, after job_enter()';
+
+-- The finisher's first try is at once.  Its later ones wait for about 1, 2, 4 ... 512 seconds, but
+-- not past the deadline, when the job is to be parked.
+CREATE OR REPLACE FUNCTION idem_store.job_next_try(state jsonb) RETURNS timestamptz
+    LANGUAGE plpgsql AS $$
+DECLARE
+    pause double precision := CASE WHEN state ? 'tries' THEN 2 ^ least((state ->> 'tries')::integer - 1, 9) ELSE 0 END;
+BEGIN
+    RETURN least(clock_timestamp() + make_interval(secs => pause * (0.75 + random() / 2)),
+                 (state ->> 'deadline')::timestamptz);
+END $$;
+COMMENT ON FUNCTION idem_store.job_next_try(jsonb) IS 'internal: when the finisher should try a failed job again';
+
+-- End an attempt that has no final response.  "cause" is NULL if the job returned a response.
+CREATE OR REPLACE FUNCTION idem_store.job_fail(
+    scope text, key text, token bigint, skipped integer, cause text, error text DEFAULT NULL,
+    status bigint DEFAULT NULL, body bytea DEFAULT NULL, headers jsonb DEFAULT NULL, OUT answer idem_result)
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    state jsonb;
+    attempt integer;
+    park boolean;
+BEGIN
+    answer.key := key;
+    BEGIN
+        -- The lock comes first, as a statement of this attempt may still be committing on a lost connection.
+        PERFORM idem_store.call_checkpoint(scope, key, token);
+    EXCEPTION WHEN SQLSTATE 'ID004' THEN
+        answer := idem_store.job_refusal('lost', key, 'lease_lost');
+        RETURN;
+    END;
+    SELECT * INTO state, attempt FROM idem_store.job_held(scope, key, token);
+
+    -- Nothing has happened that a new request would do again.
+    IF attempt = 1 AND state -> 'saved' = '0' AND NOT state ?| '{calling,wrote}' AND cause IS DISTINCT FROM 'ID005' THEN
+        PERFORM idem_store.call_release(scope, key, token);
+        IF cause = 'timeout' THEN
+            answer := idem_store.job_refusal('free', key, 'timeout');
+        END IF;
+        answer.outcome := 'free';
+        RETURN;
+    END IF;
+
+    -- A refusal ends the job, so that nothing is charged after it.  But it must be true.
+    IF cause IS NULL AND (status BETWEEN 400 AND 499 OR (state ->> 'called_in')::integer = attempt) THEN
+        BEGIN
+            PERFORM idem_store.job_check_answer(state, attempt, skipped, status);
+            PERFORM idem_store.http_complete(scope, key, status, body, headers);
+            answer.outcome := 'completed';
+            RETURN;
+        EXCEPTION WHEN SQLSTATE 'ID005' OR SQLSTATE 'ID006' OR program_limit_exceeded OR invalid_parameter_value THEN
+            cause := SQLSTATE;
+            error := SQLERRM;
+        END;
+    END IF;
+
+    state := state || jsonb_build_object(
+        'error', left(coalesce(error, cause, 'the job answered ' || status), 1000), 'due', idem_store.job_next_try(state));
+    park := cause IS NOT DISTINCT FROM 'ID005' OR idem_store.job_is_late(state);
+    IF cause = 'timeout' AND (state ->> 'called_in')::integer = attempt THEN
+        -- The call may still be in flight.  The lease keeps a second one away, and the token can save its result.
+        PERFORM idem_store.call_checkpoint(scope, key, token, state);
+        park := false;
+    ELSE
+        PERFORM idem_store.hand_back(scope, key, token, state, park);
+    END IF;
+
+    IF cause IS NOT NULL OR status < 500 THEN
+        answer := idem_store.job_refusal(
+            NULL, key, CASE cause WHEN 'ID005' THEN 'job_parked' WHEN 'timeout' THEN 'timeout' ELSE 'waiting' END);
+    END IF;
+    answer.outcome := CASE WHEN park THEN 'parked' ELSE 'waiting' END;
+END $$;
+COMMENT ON FUNCTION idem_store.job_fail(text, text, bigint, integer, text, text, bigint, bytea, jsonb)
+    IS 'for packages: end an attempt that has no final response, and get what to tell the caller';
+
+-- The inbox: a webhook's event is committed as a job's input, and acknowledged before the job runs.
+
+CREATE OR REPLACE FUNCTION idem_store.job_receive(
+    name text, scope text, provider text, headers jsonb, body bytea, secrets text[], query text DEFAULT NULL,
+    tolerance interval DEFAULT NULL, ttl interval DEFAULT NULL, lease interval DEFAULT NULL,
+    deadline interval DEFAULT NULL, OUT answer idem_result)
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    event_id text;
+    content text;
+    input text;
+    job_key text;
+BEGIN
+    answer := idem_store.call_webhook_receive(scope, provider, headers, body, secrets, query, tolerance, ttl);
+    IF answer.status IS NOT NULL THEN
+        RETURN;
+    END IF;
+    event_id := answer.key;
+    content := convert_from(coalesce(body, ''), 'UTF8');
+
+    IF event_id IS NOT NULL THEN
+        PERFORM idem_store.http_complete(scope, event_id, 200, '', '{}');
+    ELSIF content ~ '"type"\s*:\s*"url_verification"' AND content::json ->> 'type' = 'url_verification' THEN
+        -- Slack asks this of a new address, and wants its challenge back.
+        answer.status := 200;
+        answer.headers := '{"content-type": "text/plain"}';
+        answer.body := content::json ->> 'challenge';
+        RETURN;
+    END IF;
+
+    -- A delivery that has no id, such as a Slack command, cannot be told from another.
+    job_key := lower(provider COLLATE "C") || ' ' || coalesce(event_id, gen_random_uuid()::text);
+    IF octet_length(job_key) > 255 THEN
+        job_key := encode(sha256(convert_to(job_key, 'UTF8')), 'hex');
+    END IF;
+
+    SELECT * INTO lease, deadline, ttl FROM idem_store.job_defaults(lease, deadline, ttl);
+    answer := idem_store.call_reserve(scope, job_key, 'inbox', ttl, lease);
+    IF answer.outcome = 'new' THEN
+        answer := idem_store.job_take(answer, name, scope, lease, deadline, ttl);
+        input := json_build_object('id', event_id, 'body', content);
+        -- An event that was acknowledged is never freed, as if it had written rows.
+        PERFORM idem_store.job_start(scope, job_key, answer.token, input, true, NULL);
+        answer.progress := answer.progress || jsonb_build_object('input', input);
+    ELSIF answer.outcome = 'resumed' THEN
+        answer := idem_store.job_take(answer, name, scope, lease, deadline, ttl);
+    ELSIF answer.outcome = 'mismatch' THEN
+        RAISE unique_violation USING
+            MESSAGE = 'a request has used the key ' || to_json(job_key) || ', which this event needs',
+            HINT = 'Give the inbox a scope of its own.';
+    END IF;
+
+    answer.status := 200;
+    answer.headers := '{}';
+    answer.body := '';
+    answer.body_binary := NULL;
+END $$;
+COMMENT ON FUNCTION idem_store.job_receive(text, text, text, jsonb, bytea, text[], text, interval, interval, interval, interval)
+    IS 'for packages: verify a webhook, and commit its event as the input of a job';
+
+-- Looking at jobs.
+
+CREATE OR REPLACE FUNCTION idem_store.job_list()
+    RETURNS TABLE (scope text, key text, name text, state text, attempt integer, step text, error text,
+                   created_at timestamptz, deadline timestamptz, due_at timestamptz)
+    LANGUAGE plpgsql ROWS 10 AS $$
+BEGIN
+    RETURN QUERY
+    SELECT l.scope, l.key, idem_store.job_name(l.progress),
+           CASE WHEN l.parked THEN 'parked' WHEN l.lapses_at > clock_timestamp() THEN 'running' ELSE 'waiting' END,
+           l.attempt, CASE WHEN l.progress -> 'calling' = 'true' THEN '*' ELSE l.progress ->> 'calling' END,
+           l.progress ->> 'error', l.created_at, (l.progress ->> 'deadline')::timestamptz,
+           CASE WHEN NOT l.parked THEN idem_store.job_due_at(l.lapses_at, l.progress) END
+    FROM (SELECT * FROM idem_store.list_leases(false) UNION ALL SELECT * FROM idem_store.list_leases(true)) AS l
+    WHERE idem_store.job_name(l.progress) IS NOT NULL
+    ORDER BY l.created_at;
+END $$;
+COMMENT ON FUNCTION idem_store.job_list() IS 'internal: the unfinished jobs';
+
+CREATE OR REPLACE FUNCTION idem_jobs()
+    RETURNS TABLE (scope text, key text, name text, state text, attempt integer, step text, error text,
+                   created_at timestamptz, deadline timestamptz, due_at timestamptz)
+    LANGUAGE plpgsql ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_grant('idem_jobs()', writes => false);
+    RETURN QUERY SELECT * FROM idem_store.job_list();
+END $$;
+COMMENT ON FUNCTION idem_jobs() IS 'the jobs that are running, waiting or parked';
+
+CREATE OR REPLACE FUNCTION idem_job_steps(scope text, key text)
+    RETURNS TABLE (number integer, step text, result json, saved_at timestamptz)
+    LANGUAGE plpgsql ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idem_store.require_grant('idem_job_steps()', writes => false);
+    RETURN QUERY SELECT s.number, CASE WHEN s.number > 0 THEN s.step END, s.result::json, s.saved_at
+                 FROM idem_store.read_steps(scope, key) AS s;
+END $$;
+COMMENT ON FUNCTION idem_job_steps(text, text) IS 'the input of a job, as number 0, and its saved steps';
+
+CREATE OR REPLACE FUNCTION idem_store.job_counts(
+    OUT running bigint, OUT waiting bigint, OUT parked bigint, OUT oldest_due_at timestamptz)
+    LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT count(*) FILTER (WHERE state = 'running'), count(*) FILTER (WHERE state = 'waiting'),
+           count(*) FILTER (WHERE state = 'parked'), min(due_at) FILTER (WHERE due_at <= clock_timestamp())
+    INTO running, waiting, parked, oldest_due_at FROM idem_store.job_list();
+END $$;
+COMMENT ON FUNCTION idem_store.job_counts() IS 'internal: count the unfinished jobs';
+
+-- It runs as its owner, so that a monitor learns how many jobs there are and nothing else.
+CREATE OR REPLACE FUNCTION idem_store.job_counts_for_monitor(
+    OUT running bigint, OUT waiting bigint, OUT parked bigint, OUT oldest_due_at timestamptz)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
+BEGIN
+    SELECT * INTO running, waiting, parked, oldest_due_at FROM idem_store.job_counts();
+END $$;
+COMMENT ON FUNCTION idem_store.job_counts_for_monitor() IS 'internal: count the unfinished jobs for pg_monitor';
+
+CREATE OR REPLACE FUNCTION idem_job_counts(
+    OUT running bigint, OUT waiting bigint, OUT parked bigint, OUT oldest_due_at timestamptz)
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF pg_has_role('pg_monitor', 'USAGE') THEN
+        SELECT * INTO running, waiting, parked, oldest_due_at FROM idem_store.job_counts_for_monitor();
+    ELSE
+        PERFORM idem_store.require_grant('idem_job_counts()', writes => false);
+        SELECT * INTO running, waiting, parked, oldest_due_at FROM idem_store.job_counts();
+    END IF;
+END $$;
+COMMENT ON FUNCTION idem_job_counts() IS 'how many jobs are unfinished, and since when one has been due';
+
+-- What a person does with a job that is waiting or parked.
+
+-- Take a job from whoever last held it, for this transaction.
+CREATE OR REPLACE FUNCTION idem_store.job_seize(function text, scope text, key text, OUT token bigint, OUT state jsonb)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    job record;
+    usual record := idem_store.job_defaults(NULL, NULL, NULL);
+BEGIN
+    PERFORM idem_store.require_owner(function, writes => true);
+    SELECT * INTO job FROM idem_store.read_lease(scope, key);
+    IF idem_store.job_name(job.progress) IS NULL THEN
+        RAISE undefined_object USING
+            MESSAGE = 'key ' || to_json(key) || ' has no unfinished job in scope ' || to_json(scope),
+            HINT = 'idem_jobs() lists them.';
+    END IF;
+
+    -- A holder whose lease has lapsed may still go on, until the token is changed.
+    IF job.parked OR job.lapses_at <= clock_timestamp() THEN
+        token := idem_store.hand_back(scope, key, job.token, NULL, park => false);
+        SELECT progress INTO state FROM idem_store.read_lease(scope, key);
+    END IF;
+    IF state IS DISTINCT FROM job.progress THEN
+        RAISE object_in_use USING
+            MESSAGE = 'the job of key ' || to_json(key) || ' is running',
+            HINT = 'Wait until idem_jobs() shows it as waiting or parked.';
+    END IF;
+    SELECT * INTO token, state FROM idem_store.job_convert(scope, key, token, state, job.created_at, usual.deadline, usual.ttl);
+END $$;
+COMMENT ON FUNCTION idem_store.job_seize(text, text, text) IS 'internal: take a job that is not running, for an operator';
+
+-- Have the finisher take a job at once.  A call whose outcome is unknown keeps the old deadline,
+-- because the gateway forgets its key no later than before.
+CREATE OR REPLACE FUNCTION idem_store.job_reopen(scope text, key text, token bigint, state jsonb, OUT deadline timestamptz)
+    LANGUAGE plpgsql AS $$
+BEGIN
+    deadline := CASE WHEN state ? 'calling' THEN (state ->> 'deadline')::timestamptz
+                     ELSE clock_timestamp() + make_interval(secs => (state ->> 'span')::double precision) END;
+    state := state - '{error,tries,due,overdue}'::text[] || jsonb_build_object('deadline', deadline);
+    PERFORM idem_store.hand_back(scope, key, token, state, park => false);
+END $$;
+COMMENT ON FUNCTION idem_store.job_reopen(text, text, bigint, jsonb) IS 'internal: let a job go on, and return its deadline';
+
+CREATE OR REPLACE FUNCTION idem_job_resolve(scope text, key text, step text, result json) RETURNS timestamptz
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    job record := idem_store.job_seize('idem_job_resolve()', scope, key);
+    state jsonb := job.state;
+BEGIN
+    IF step IS NULL OR (state -> 'calling' IN (to_jsonb(step), 'true')) IS NOT TRUE
+       OR EXISTS (SELECT FROM idem_store.read_steps(scope, key) AS s WHERE s.number > 0 AND s.step = step COLLATE "C") THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'the outcome of step ' || coalesce(to_json(step), 'null') || ' is not unknown',
+            HINT = 'The column "step" of idem_jobs() names the step to resolve. If it is NULL, use idem_job_retry().';
+    END IF;
+    IF result IS NOT NULL THEN
+        state := idem_store.job_add_step(scope, key, state, (state ->> 'saved')::integer + 1, step, result::text);
+    END IF;
+    RETURN idem_store.job_reopen(scope, key, job.token, state - '{calling,called_in}'::text[]);
+END $$;
+COMMENT ON FUNCTION idem_job_resolve(text, text, text, json)
+    IS 'say what a call did, or with NULL that it never arrived, and let the job go on';
+
+CREATE OR REPLACE FUNCTION idem_job_retry(scope text, key text) RETURNS timestamptz
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    job record := idem_store.job_seize('idem_job_retry()', scope, key);
+BEGIN
+    IF job.state ? 'calling' AND idem_store.job_is_late(job.state) THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'the job of key ' || to_json(key) || ' is past its deadline, and the outcome of a call is unknown',
+            DETAIL = 'The gateway may have forgotten the downstream key, and would then charge again.',
+            HINT = 'Look the call up at the gateway, and pass what it did to idem_job_resolve().';
+    END IF;
+    RETURN idem_store.job_reopen(scope, key, job.token, job.state || jsonb_build_object('excused', job.state -> 'saved'));
+END $$;
+COMMENT ON FUNCTION idem_job_retry(text, text) IS 'let a job go on as its code now stands';
+
+CREATE OR REPLACE FUNCTION idem_job_cancel(scope text, key text) RETURNS timestamptz
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    job record := idem_store.job_seize('idem_job_cancel()', scope, key);
+    problem record := idem_store.job_refusal(NULL, key, 'job_cancelled');
+BEGIN
+    PERFORM idem_store.call_checkpoint(scope, key, job.token);
+    RETURN idem_store.http_complete(scope, key, problem.status, convert_to(problem.body, 'UTF8'), problem.headers);
+END $$;
+COMMENT ON FUNCTION idem_job_cancel(text, text) IS 'end a job with a stored problem, and return when its key expires';
+
+COMMENT ON FUNCTION idem_grant(regrole) IS 'let a role and its members use every scope';
+COMMENT ON FUNCTION idem_revoke(regrole) IS 'undo idem_grant()';
+COMMENT ON FUNCTION idem_fingerprint(anycompatible, text)
+    IS 'the digest by which a retry is told from another request';
+COMMENT ON FUNCTION idem_downstream_key(text, text, text)
+    IS 'the idempotency key to send to a gateway for one step of a request';
+COMMENT ON FUNCTION idem_downstream_key(text, text, text, bytea)
+    IS 'the idempotency key to send to a gateway, which also depends on the request';
+COMMENT ON FUNCTION idem_etag(anycompatible, boolean) IS 'an entity tag for a response body';
+COMMENT ON FUNCTION idem_http_precondition(text, text, text, text)
+    IS 'the answer to a conditional request: 304, 412, or NULL to go on';
+COMMENT ON FUNCTION idem_http_cache_headers(text, interval, interval, text, text[], boolean)
+    IS 'the Cache-Control, ETag and Vary headers of a response';
+COMMENT ON FUNCTION idem_cache_key(text, jsonb, text[])
+    IS 'a cache key for a request, which differs when a header named in vary does';
+COMMENT ON FUNCTION idem_http_reserve(text, text, text, text, anycompatible, boolean, interval,
+                                      interval, interval)
+    IS 'reserve by the Idempotency-Key header, or get the whole HTTP response to send instead';
+COMMENT ON FUNCTION idem_store.require_grant(text, boolean) IS 'internal: refuse a caller who has no grant';
+COMMENT ON FUNCTION idem_store.require_owner(text, boolean) IS 'internal: refuse a caller who is not the owner';
+COMMENT ON FUNCTION idem_store.read_lease(text, text) IS 'internal: the unfinished lease of a key, if it has one';
+COMMENT ON FUNCTION idem_store.list_leases(boolean) IS 'internal: the leases that are parked, or those that are not';
+COMMENT ON FUNCTION idem_store.hand_back(text, text, bigint, jsonb, boolean, interval)
+    IS 'internal: let a lease lapse now or park it, under a new token, which is returned';
+COMMENT ON FUNCTION idem_store.save_step(text, text, integer, text, text)
+    IS 'internal: store a step of a job whose lease the caller holds';
+COMMENT ON FUNCTION idem_store.read_steps(text, text) IS 'internal: the stored steps of a key, in their order';
+COMMENT ON FUNCTION idem_reserve(text, text, anycompatible, text, interval, interval, interval)
+    IS 'take a key for this transaction, or get the answer to send instead';
+COMMENT ON FUNCTION idem_complete(text, text, bigint, anycompatible, jsonb, bigint)
+    IS 'store the response to a reserved key, and return when the key expires';
+COMMENT ON FUNCTION idem_release(text, text, bigint)
+    IS 'give up a reserved key, so that a retry runs again';
+COMMENT ON FUNCTION idem_current_key() IS 'the latest key that this transaction has open';
+COMMENT ON FUNCTION idem_once(text, text[], interval)
+    IS 'claim message ids, and return those that were never claimed before';
+COMMENT ON FUNCTION idem_checkpoint(text, text, bigint, jsonb, interval)
+    IS 'save progress and renew a lease, and return when it lapses';
+COMMENT ON FUNCTION idem_abandoned() IS 'unfinished leases that have lapsed';
+COMMENT ON FUNCTION idem_resume(text, text, interval)
+    IS 'take over a lapsed lease without having its request';
+COMMENT ON FUNCTION idem_inspect(text, text) IS 'the state of one key, or of all in a scope';
+COMMENT ON FUNCTION idem_forget(text, text, boolean) IS 'erase a key; an unfinished lease needs force';
+COMMENT ON FUNCTION idem_forget_scope(text, boolean)
+    IS 'erase the keys of a scope; unfinished leases need force';
+COMMENT ON FUNCTION idem_reset() IS 'erase every key and lease, for test suites';
+COMMENT ON FUNCTION idem_lookup(text, text, bytea) IS 'read a key without reserving it';
+COMMENT ON FUNCTION idem_import(text, text, bigint, anycompatible, jsonb, bytea, timestamptz, text)
+    IS 'store a key that another system completed; false if it is live, held or expired';
+COMMENT ON FUNCTION idem_redact(text, text)
+    IS 'erase the stored responses of a key or a scope, and keep the keys';
+COMMENT ON FUNCTION idem_settle() IS 'stand in for COMMIT inside a test''s transaction';
+COMMENT ON FUNCTION idem_purge(bigint) IS 'delete one batch of expired rows, and return how many';
+COMMENT ON FUNCTION idem_purge_if_due()
+    IS 'purge a batch if nothing else does, and return the seconds until the next call';
+COMMENT ON FUNCTION idem_status() IS 'what is stored in this database, and how the purge is doing';
+COMMENT ON FUNCTION idem_store.http_complete(text, text, bigint, bytea, jsonb) IS 'internal: idem_http_complete()';
+COMMENT ON FUNCTION idem_store.call_settle() IS 'internal: idem_settle()';
+COMMENT ON FUNCTION idem_webhook_verify(text, jsonb, anycompatible, text[], text, interval)
+    IS 'whether a webhook was signed, recently enough, with one of the secrets';
+COMMENT ON FUNCTION idem_webhook_receive(text, text, jsonb, anycompatible, text[], text, interval,
+                                         interval)
+    IS 'verify a webhook and reserve its event id, or get the answer to send instead';
+
+-- The move to the extension tells our functions from the application's by this list.
+CREATE OR REPLACE FUNCTION idem_store.portable_names() RETURNS name[]
+    LANGUAGE sql STABLE RETURN
+    '{portable_names, owners_defaults, portable_version, setting_text, refuse_setting, parse_quantity, parse_lifetime, parse_size, parse_count, parse_switch, parse_url, ttl, event_ttl, max_payload_size, max_open_reservations, purge_batch_size, synchronous_replay, documentation_url, set_default, arg_required, refuse_name, arg_name, arg_text_array, refuse_status, arg_status, max_duration, arg_duration, arg_lifetime, refuse_size, payload_type, jsonb_size, arg_jsonb, jsonb_text, payload_bytes, fits, arg_payload, arg_body_text, arg_body_binary, result, in_progress, explain, invalid, too_large, blanks, is_http_token, arg_method, refuse_headers, header_line, header_value, header_members, parse_headers, parse_request_headers, cgi_name, header_lines, storable_headers, canonical_string, without_byte_order_mark, long_sum, canonical_exponent, canonical_number, canonical_start, canonical_json, frame, frame, fingerprint_of, arg_fingerprint, downstream_key, idem_fingerprint, idem_downstream_key, idem_downstream_key, reservation_list, set_reservation_list, find_reservation, open_reservation, close_reservation, close_leases, current_key, refuse_commit, settle, check_reservation_closed, lock_for, locks_kept, may_keep_lock, lock_is_free, others_locks, microseconds, key_row, find_key, is_alive, check_row, insert_key, try_lock_row, keeps_snapshot, check_snapshot, standby_must_have, far_future, steps_of, expire_steps, delete_steps, redact_steps, stored_answer, grant_lease, refusal, try_reserve, reserve, look_up, hold_lease, complete, release, checkpoint, claim, import, executors, grantee_name, grantees, forget_lost_grants, apply_grants, close_tables, set_grant, check_call, is_granted, require_grant, may_write, require_owner, idem_grant, idem_revoke, seed_locks, always_fires, repair, is_repaired, finish_restore, check_restored, idem_reserve, idem_resume, idem_lookup, idem_complete, idem_release, idem_checkpoint, idem_current_key, idem_settle, idem_once, idem_import, ids_of, inspect, idem_inspect, abandoned, idem_abandoned, forget, forget_all, redact, idem_forget, idem_forget_scope, idem_reset, idem_redact, read_lease, list_leases, hand_back, save_step, read_steps, purge, idem_purge, drain, may_use_cron, purge_if_due, idem_purge_if_due, schedule_purge, status, idem_status, parse_key_header, http_response, arg_target, idem_http_reserve, etag_pattern, arg_etag, matches_etag, idem_etag, idem_http_precondition, arg_vary, delta_seconds, cache_control, idem_http_cache_headers, normalized_header, idem_cache_key, providers, provider_names, kinds, arg_provider, decode_secret, arg_secrets, reject, delivered_lines, delivered_value, parse_signatures, form_decode, id_in_query, read_delivery, hmac, is_signed, check_age, verify, token_as_string, find_in_body, event_id, arg_raw_body, refuse_unverified, event_response, idem_webhook_verify, idem_webhook_receive, idem_http_final, replayable_headers, idem_http_complete, http_complete, call_settle, call_http_reserve, call_webhook_receive, call_reserve, call_resume, call_checkpoint, call_release, call_downstream_key, call_http_final, job_defaults, job_new_state, job_is_late, job_due_at, job_held, job_check_turn, job_check_answer, job_add_step, job_refusal, job_name, job_convert, job_take, job_reserve, job_start, job_due, job_claim, job_call, job_renew, job_enter, job_save, job_complete, job_next_try, job_fail, job_receive, job_list, idem_jobs, idem_job_steps, job_counts, job_counts_for_monitor, idem_job_counts, job_seize, job_reopen, idem_job_resolve, idem_job_retry, idem_job_cancel, portable_names}'
+    ::name[];
+
+PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
+
+written := ARRAY(SELECT oid FROM pg_proc WHERE ctid <> ALL (rows_before)
+                 AND (starts_with(proname, 'idem_') OR pronamespace = 'idem_store'::regnamespace));
+
+SELECT string_agg(oid::regprocedure::text, ', ') INTO retired FROM pg_proc
+WHERE pronamespace = 'idem_store'::regnamespace AND proname = ANY (names_before) AND oid <> ALL (written)
+  AND proname <> 'owners_defaults';
+IF retired IS NOT NULL THEN
+    EXECUTE 'DROP ROUTINE ' || retired;
+END IF;
+
+-- A function that a superuser replaces keeps its owner, who could then change it.
+SELECT 'function ' || oid::regprocedure || ' belongs to role ' || proowner::regrole INTO intruder
+FROM pg_proc WHERE oid = ANY (written) AND pg_get_userbyid(proowner) <> owner;
+IF FOUND THEN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = intruder, HINT = 'Drop it, or give it to ' || quote_ident(owner) || '.';
+END IF;
+
+-- A body of the form RETURN ... was resolved just now, with the functions' schema on the path.
+-- An overload there might have fitted better than our function or the built-in one.
+SELECT pg_describe_object(refclassid, refobjid, 0) INTO intruder FROM pg_depend
+WHERE classid = 'pg_proc'::regclass AND objid = ANY (written)
+  AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)
+  AND NOT (refclassid = 'pg_proc'::regclass AND refobjid = ANY (written))
+  AND (pg_identify_object(refclassid, refobjid, 0)).schema NOT IN ('idem_store', 'pg_catalog');
+IF FOUND THEN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = intruder || ' would be called in place of the one that is meant',
+        HINT = 'Drop it, or put another schema first on the search path.';
+END IF;
+
+-- Default privileges may have kept PUBLIC from the new functions, or let a role at the tables.
+FOR routine IN SELECT oid FROM pg_proc WHERE starts_with(proname, 'idem_') AND oid <> ALL (functions_before) LOOP
+    EXECUTE 'GRANT EXECUTE ON FUNCTION ' || routine || ' TO PUBLIC';
+END LOOP;
+PERFORM idem_store.finish_restore();
+PERFORM idem_store.schedule_purge();
+
+IF current_setting('role') <> callers_role THEN
+    PERFORM set_config('role', callers_role, true);
+END IF;
+PERFORM set_config('search_path', callers_path, true);
+END
+$install$;

@@ -1,0 +1,117 @@
+package idempotency
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+// The statements of ../PROTOCOL.md.
+const (
+	selectResult = `SELECT outcome, coalesce(key, ''), status, headers::text, body, body_binary, token,
+	                       attempt, created_at, progress::text, pg_catalog.current_setting('role'), `
+	selectReservation = selectResult + `idem_http_final()::text FROM `
+	selectJob         = selectResult + `NULL::text FROM idem_store.`
+
+	// A statement that follows the user's code first takes back the role that it began with.
+	asRole = ` FROM pg_catalog.set_config('role', $1, true)`
+
+	sqlReserve  = selectReservation + `idem_http_reserve($1, $2, $3, $4, $5::bytea, $6, $7, $8)`
+	sqlWebhook  = selectReservation + `idem_webhook_receive($1, $2, $3, $4::bytea, $5, $6, $7, $8)`
+	sqlOnce     = selectResult + `NULL::text FROM idem_reserve($1, $2, $3::bytea, $4, $5, $6)`
+	sqlComplete = `SELECT idem_store.http_complete($2, $3, $4, $5, $6)` + asRole
+	sqlSettle   = `SELECT idem_store.call_settle()`
+	sqlPurge    = `SELECT idem_purge_if_due()`
+
+	sqlJobReserve  = selectReservation + `idem_store.job_reserve($1, $2, $3, $4, $5, $6::bytea, $7, $8, $9, $10)`
+	sqlJobReceive  = selectJob + `job_receive($1, $2, $3, $4, $5::bytea, $6, $7, $8, $9, $10, $11)`
+	sqlJobDue      = `SELECT scope, key, name FROM idem_store.job_due()`
+	sqlJobClaim    = selectJob + `job_claim($1, $2, $3, $4, $5, $6)`
+	sqlJobStart    = `SELECT idem_store.job_start($2, $3, $4, $5, $6, $7)` + asRole
+	sqlJobCall     = `SELECT idem_store.job_call($1, $2, $3, $4, $5)`
+	sqlJobRenew    = `SELECT idem_store.job_renew($1, $2, $3)`
+	sqlJobEnter    = `SELECT idem_store.job_enter($1, $2, $3, $4)`
+	sqlJobSave     = `SELECT idem_store.job_save($2, $3, $4, $5, $6)` + asRole
+	sqlJobComplete = `SELECT idem_store.job_complete($2, $3, $4, $5, $6, $7)` + asRole
+	sqlJobFail     = selectJob + `job_fail($1, $2, $3, $4, $5, $6, $7, $8, $9)`
+
+	sqlInstallLock = `SELECT pg_catalog.pg_advisory_xact_lock(pg_catalog.hashtextextended('pg-idempotency install', 0))`
+	sqlEditions    = `SELECT coalesce((SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'idempotency'), ''),
+	                         coalesce((SELECT default_version FROM pg_catalog.pg_available_extensions
+	                                   WHERE name = 'idempotency'), ''),
+	                         pg_catalog.to_regprocedure('idem_store.portable_version()') IS NOT NULL`
+	sqlPortable = `SELECT idem_store.portable_version(), pg_catalog.pg_has_role(nspowner, 'USAGE')
+	               FROM pg_catalog.pg_namespace WHERE nspname = 'idem_store'`
+)
+
+// A statement is one of our own, with the variables that receive its row.
+type statement struct {
+	sql       string
+	arguments []any
+	row       []any
+}
+
+func query(sql string, arguments ...any) statement {
+	return statement{sql: sql, arguments: arguments}
+}
+
+func (s statement) into(row ...any) statement {
+	s.row = row
+	return s
+}
+
+// orNull leaves an option that was not set to the database.
+func orNull(d time.Duration) any {
+	if d == 0 {
+		return nil
+	}
+	return d
+}
+
+// A result is an idem_result, with the role and the final statuses that were selected beside it.
+type result struct {
+	outcome, key, role             string
+	status, attempt                *int
+	token                          *int64
+	createdAt                      *time.Time
+	headers, body, progress, final []byte
+	binary                         []byte
+}
+
+func (r *result) columns() []any {
+	return []any{&r.outcome, &r.key, &r.status, &r.headers, &r.body, &r.binary, &r.token,
+		&r.attempt, &r.createdAt, &r.progress, &r.role, &r.final}
+}
+
+// response returns what a result that has a status says to send.
+func (r *result) response() *Response {
+	response := &Response{Status: *r.status, Header: http.Header{}, Body: r.body}
+	if r.binary != nil {
+		response.Body = r.binary
+	}
+	var headers map[string]any
+	_ = json.Unmarshal(r.headers, &headers) // NULL stands for no headers.
+	for name, value := range headers {
+		values, isList := value.([]any)
+		if !isList {
+			values = []any{value}
+		}
+		for _, value := range values {
+			response.Header.Add(name, fmt.Sprint(value))
+		}
+	}
+	return response
+}
+
+// statuses are inclusive ranges, as idem_http_final() gives them.
+type statuses [][2]int
+
+func (ranges statuses) accept(response *Response) bool {
+	for _, r := range ranges {
+		if r[0] <= response.Status && response.Status <= r[1] {
+			return true
+		}
+	}
+	return false
+}
