@@ -85,6 +85,9 @@ func (db *DB) serve(o *Options, answer func(*exchange) (*Response, error)) http.
 		if err = db.checkOutermost(ctx); err == nil {
 			response, err = answer(x)
 		}
+		if x.tx != nil {
+			x.tx.rollback() // The application's hooks may need a connection.
+		}
 		if err != nil {
 			response = x.failure(err)
 		}
@@ -103,6 +106,13 @@ func (x *exchange) failure(err error) *Response {
 		errors.As(err, &problem)
 	}
 	x.outcome.Name = problem.Code
+	if problem == errInternal && x.ErrorHandler != nil {
+		w := x.newRecorder()
+		x.ErrorHandler(w, x.r, err)
+		if response, err := w.result(); err == nil {
+			return response
+		}
+	}
 	return x.reshape(problem.response())
 }
 
@@ -213,7 +223,7 @@ func (x *exchange) record(handler http.HandlerFunc) (*Response, error) {
 		}
 		x.tx.used.Store(false)
 	}
-	w := &recorder{header: http.Header{}, limit: max(x.BodyLimit, defaultBodyLimit)}
+	w := x.newRecorder()
 	handler(w, r)
 	return w.result()
 }

@@ -48,6 +48,9 @@ type Options struct {
 	// Prepare runs in the transaction before the handler does, as row-level security needs.
 	Prepare func(*http.Request) error
 
+	// ErrorHandler answers an error after which nothing was committed, in place of a plain 500.
+	ErrorHandler func(http.ResponseWriter, *http.Request, error)
+
 	// OnOutcome is called when a request has been answered.
 	OnOutcome func(*http.Request, Outcome)
 }

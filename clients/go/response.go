@@ -73,6 +73,10 @@ type recorder struct {
 	err      error
 }
 
+func (o *Options) newRecorder() *recorder {
+	return &recorder{header: http.Header{}, limit: max(o.BodyLimit, defaultBodyLimit)}
+}
+
 func (r *recorder) Header() http.Header { return r.header }
 
 // Flush sends nothing yet. It is here for handlers that expect an http.Flusher.

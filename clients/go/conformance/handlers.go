@@ -103,7 +103,8 @@ func payment(w http.ResponseWriter, r *http.Request) {
 
 	switch do {
 	case "swallow":
-		_ = execute(ctx, "SELECT 1/0")
+		// A lone statement would fail alone. Only a pgx.Tx can leave the transaction failed.
+		_, _ = must(db.Begin(ctx)).Exec(ctx, "SELECT 1/0")
 	case "commit", "rollback":
 		_ = execute(ctx, do)
 	case "stream":

@@ -6,6 +6,7 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"log"
 	"net/http"
@@ -60,7 +61,7 @@ func main() {
 	brief.Name, brief.Lease, brief.Deadline, brief.TTL = "brief", 600*time.Millisecond, time.Hour, 48*time.Hour
 	hasty.Name, hasty.Timeout = "hasty", time.Second
 	event := idempotency.Job[idempotency.Event]{Name: "event", Run: script[idempotency.Event]}
-	mux.Handle("/jobs", idempotency.Leased(db, idempotency.Options{Scope: scope}, order, input))
+	mux.Handle("/jobs", idempotency.Leased(db, idempotency.Options{Scope: scope, ErrorHandler: answerError}, order, input))
 	mux.Handle("/jobs/brief", idempotency.Leased(db, idempotency.Options{Scope: scope, Final: finalWith409}, brief, input))
 	mux.Handle("/jobs/hasty", idempotency.Leased(db, idempotency.Options{Scope: scope}, hasty, input))
 	mux.Handle("/inbox", db.Inbox(shop, github, event))
@@ -100,6 +101,12 @@ type statusError int
 
 func (e statusError) Error() string { return http.StatusText(int(e)) }
 
+func answerError(w http.ResponseWriter, _ *http.Request, err error) {
+	status := statusError(http.StatusInternalServerError)
+	errors.As(err, &status)
+	http.Error(w, status.Error(), int(status))
+}
+
 // outside is all the middleware that stands outside the wrapper.
 func outside(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -114,13 +121,9 @@ func outside(next http.Handler) http.Handler {
 			w = compressing
 		}
 		defer func() {
-			switch thrown := recover().(type) {
-			case nil:
-			case statusError:
-				http.Error(w, thrown.Error(), int(thrown))
-			default:
+			if thrown, ok := recover().(error); ok {
 				log.Print(thrown)
-				http.Error(w, "failed", http.StatusInternalServerError)
+				answerError(w, r, thrown)
 			}
 		}()
 		if !admitted(r) {
