@@ -1,0 +1,189 @@
+package idempotency_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"reflect"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pg-idempotency/idempotency"
+	"pg-idempotency/idempotency/internal/pgtest"
+)
+
+const insert = "INSERT INTO payments (note) VALUES ($1)"
+
+var (
+	background = context.Background()
+	errFailed  = errors.New("as the test asked")
+)
+
+func TestMain(m *testing.M) {
+	pgtest.Run(m, func() error {
+		db := must(idempotency.Open(background, ""))
+		defer db.Close()
+		must(db.Install(background))
+		_, err := db.Exec(background, "CREATE TABLE payments (id serial PRIMARY KEY, note text UNIQUE)")
+		return err
+	})
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func equal[T any](t *testing.T, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %#v, want %#v", got, want)
+	}
+}
+
+func mentions(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("got the error %v, want one that has %q", err, text)
+	}
+}
+
+func waitUntil(t *testing.T, condition func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !condition(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the condition is still false")
+		}
+	}
+}
+
+// A shop is a pool of two connections on empty tables. It keeps what is logged and reported.
+type shop struct {
+	*idempotency.DB
+	t       *testing.T
+	ctx     context.Context // of its requests
+	options idempotency.Options
+
+	mutex   sync.Mutex
+	log     bytes.Buffer
+	outcome idempotency.Outcome
+}
+
+func newShop(t *testing.T, configure ...func(*pgxpool.Config)) *shop {
+	config := must(pgxpool.ParseConfig("pool_max_conns=2"))
+	for _, change := range configure {
+		change(config)
+	}
+	s := &shop{DB: must(idempotency.OpenConfig(background, config)), t: t, ctx: background}
+	s.options = idempotency.Options{Scope: idempotency.FixedScope("alice"), OnOutcome: func(_ *http.Request, o idempotency.Outcome) {
+		s.mutex.Lock()
+		defer s.mutex.Unlock()
+		s.outcome = o
+	}}
+	slog.SetDefault(slog.New(slog.NewTextHandler(s, nil)))
+	must(s.Exec(background, "DELETE FROM payments; SELECT idem_reset()"))
+	t.Cleanup(func() {
+		waitUntil(t, func() bool { return s.Pool().Stat().AcquiredConns() == 0 })
+		s.Close()
+		if t.Failed() {
+			t.Log(s.logged())
+		}
+	})
+	return s
+}
+
+func (s *shop) Write(line []byte) (int, error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.log.Write(line)
+}
+
+func (s *shop) logged() string {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.log.String()
+}
+
+func (s *shop) pay(ctx context.Context, note string) error {
+	_, err := s.Exec(ctx, insert, note)
+	return err
+}
+
+// hasPaid checks the notes that the shop's context can see.
+func (s *shop) hasPaid(notes ...string) {
+	s.t.Helper()
+	rows := must(s.Query(s.ctx, "SELECT note FROM payments ORDER BY note"))
+	equal(s.t, must(pgx.CollectRows(rows, pgx.RowTo[string])), append([]string{}, notes...))
+}
+
+func (s *shop) send(handler http.Handler, key, body string) *httptest.ResponseRecorder {
+	w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(s.ctx, "POST", "/payments", strings.NewReader(body))
+	r.Header.Set("Idempotency-Key", key)
+	handler.ServeHTTP(w, r)
+	return w
+}
+
+// wrap makes a handler that does the work and answers with the status.
+func (s *shop) wrap(status int, work func(context.Context)) http.Handler {
+	return s.Middleware(s.options)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		work(r.Context())
+		w.WriteHeader(status)
+	}))
+}
+
+// request returns the status that the caller of such a handler gets.
+func (s *shop) request(status int, work func(context.Context)) int {
+	return s.send(s.wrap(status, work), "key", "{}").Code
+}
+
+// A face is one of the interfaces through which an application reaches the pool.
+type face struct {
+	exec  func(ctx context.Context, sql string, arguments ...any) error
+	begin func(ctx context.Context) inner
+}
+
+type inner struct {
+	exec             func(sql string, arguments ...any) error
+	commit, rollback func() error
+}
+
+func errorOf[T any](_ T, err error) error { return err }
+
+func onEachFace(t *testing.T, test func(*testing.T, *shop, face)) {
+	t.Run("pgx", func(t *testing.T) {
+		s := newShop(t)
+		test(t, s, face{
+			func(ctx context.Context, sql string, a ...any) error { return errorOf(s.Exec(ctx, sql, a...)) },
+			func(ctx context.Context) inner {
+				tx := must(s.Begin(ctx))
+				return inner{
+					func(sql string, a ...any) error { return errorOf(tx.Exec(ctx, sql, a...)) },
+					func() error { return tx.Commit(ctx) }, func() error { return tx.Rollback(ctx) }}
+			}})
+	})
+	t.Run("sql", func(t *testing.T) {
+		s := newShop(t)
+		test(t, s, face{
+			func(ctx context.Context, sql string, a ...any) error {
+				return errorOf(s.SQL().ExecContext(ctx, sql, a...))
+			},
+			func(ctx context.Context) inner {
+				tx := must(s.SQL().BeginTx(ctx, nil))
+				return inner{func(sql string, a ...any) error { return errorOf(tx.Exec(sql, a...)) }, tx.Commit, tx.Rollback}
+			}})
+	})
+}
