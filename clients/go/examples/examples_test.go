@@ -1,0 +1,277 @@
+package examples
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/go-chi/chi/v5"
+	"github.com/labstack/echo/v4"
+	"github.com/stripe/stripe-go/v82"
+	"gorm.io/gorm"
+
+	"pg-idempotency/idempotency"
+	"pg-idempotency/idempotency/internal/pgtest"
+)
+
+var (
+	db      *idempotency.DB
+	orm     *gorm.DB
+	options = idempotency.Options{Scope: idempotency.FixedScope("alice")}
+)
+
+func TestMain(m *testing.M) {
+	gin.SetMode(gin.ReleaseMode)
+	pgtest.Run(m, func() error {
+		db = must(idempotency.Open(context.Background(), ""))
+		must(db.Install(context.Background()))
+		orm = must(openGORM(db))
+		return orm.AutoMigrate(&Payment{})
+	})
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func post(ctx context.Context, handler http.Handler, path, key, body string, headers ...string) *httptest.ResponseRecorder {
+	w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, "POST", path, strings.NewReader(body))
+	r.Header.Set("Idempotency-Key", key)
+	for header := range slices.Chunk(headers, 2) {
+		r.Header.Set(header[0], header[1])
+	}
+	handler.ServeHTTP(w, r)
+	return w
+}
+
+func expect(t *testing.T, w *httptest.ResponseRecorder, status int, text string) {
+	t.Helper()
+	if w.Code != status || !strings.Contains(w.Body.String(), text) {
+		t.Errorf("got %d %s, want %d with %q", w.Code, w.Body, status, text)
+	}
+}
+
+func amounts(ctx context.Context) (found []int64) {
+	must(0, orm.WithContext(ctx).Model(&Payment{}).Order("amount").Pluck("amount", &found).Error)
+	return found
+}
+
+func expectAmounts(ctx context.Context, t *testing.T, want ...int64) {
+	t.Helper()
+	if got := amounts(ctx); !slices.Equal(got, want) {
+		t.Errorf("got the amounts %v, want %v", got, want)
+	}
+}
+
+// committing is for a test whose requests really commit.
+func committing(t *testing.T) context.Context {
+	t.Cleanup(func() { must(db.Exec(context.Background(), "DELETE FROM payments; SELECT idem_reset()")) })
+	return t.Context()
+}
+
+func TestTheREADMEHasOnlyCodeThatRuns(t *testing.T) {
+	var code string
+	for _, file := range append(must(filepath.Glob("*.go")), "shop/main.go") {
+		code += string(must(os.ReadFile(file)))
+	}
+	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(must(os.ReadFile("../README.md")), -1)
+	if len(blocks) == 0 {
+		t.Error("the README has no examples")
+	}
+	for _, block := range blocks {
+		if !strings.Contains(code, string(block[1])) {
+			t.Errorf("no file here has this example:\n%s", block[1])
+		}
+	}
+}
+
+func TestGORM(t *testing.T) {
+	for _, prepared := range []bool{false, true} {
+		t.Run(fmt.Sprint("prepared=", prepared), func(t *testing.T) {
+			ctx, orm := committing(t), orm.Session(&gorm.Session{PrepareStmt: prepared})
+			answering := func(status int) http.Handler {
+				return db.Middleware(options)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					first := Payment{Amount: 1}
+					must(0, createPayment(r.Context(), orm, &first))
+					if createPayment(r.Context(), orm, &first) == nil {
+						t.Error("a payment was created twice")
+					}
+					must(0, orm.WithContext(r.Context()).Transaction(func(tx *gorm.DB) error {
+						tx.Transaction(func(tx *gorm.DB) error {
+							must(0, tx.Create(&Payment{Amount: 99}).Error)
+							return errors.New("undone")
+						})
+						return tx.Create(&Payment{Amount: 2}).Error
+					}))
+					row := map[string]any{}
+					must(0, orm.WithContext(r.Context()).Table("payments").Take(&row, "amount = 2").Error)
+					w.WriteHeader(status)
+					fmt.Fprintf(w, "%#v", row["amount"])
+				}))
+			}
+			expect(t, post(ctx, answering(500), "/", "k", ""), 500, "2")
+			expectAmounts(ctx, t)
+			for range 2 {
+				expect(t, post(ctx, answering(201), "/", "k", ""), 201, "2")
+			}
+			expectAmounts(ctx, t, 1, 2)
+		})
+	}
+}
+
+func routers() map[string]http.Handler {
+	wrap := db.Middleware(options)
+	pay := func(r *http.Request) bool {
+		must(0, createPayment(r.Context(), orm, &Payment{Amount: 5}))
+		return r.Header.Get("Fail") == ""
+	}
+	c := chi.NewRouter()
+	c.With(wrap).Post("/payments/{name}", func(w http.ResponseWriter, r *http.Request) {
+		if !pay(r) {
+			w.WriteHeader(403)
+		}
+		fmt.Fprint(w, chi.URLParam(r, "name"))
+	})
+	g := gin.New()
+	g.POST("/payments/:name", forGin(g, wrap), func(c *gin.Context) {
+		if !pay(c.Request) {
+			c.AbortWithError(403, errors.New("refused"))
+			return
+		}
+		c.String(200, c.Param("name"))
+	})
+	e := echo.New()
+	e.POST("/payments/:name", func(c echo.Context) error {
+		if !pay(c.Request()) {
+			return echo.ErrForbidden
+		}
+		return c.String(200, c.Param("name"))
+	}, forEcho(wrap))
+	return map[string]http.Handler{"chi": c, "gin": g, "echo": e}
+}
+
+func TestRouters(t *testing.T) {
+	for name, router := range routers() {
+		t.Run(name, func(t *testing.T) {
+			ctx := committing(t)
+			expect(t, post(ctx, router, "/payments/rent", "k", "", "Fail", "yes"), 403, "")
+			expectAmounts(ctx, t)
+			for range 2 {
+				expect(t, post(ctx, router, "/payments/rent", "k", ""), 200, "rent")
+			}
+			expect(t, post(ctx, router, "/payments/food", "k", ""), 422, "key_reused")
+			expectAmounts(ctx, t, 5)
+		})
+	}
+}
+
+// Echo's own adapter writes a handler's error only after the middleware has returned.
+func TestAnErrorThatTheWrapperCannotSeeCommitsNothing(t *testing.T) {
+	ctx, e := committing(t), echo.New()
+	e.POST("/", func(c echo.Context) error {
+		must(0, createPayment(c.Request().Context(), orm, &Payment{Amount: 5}))
+		return echo.ErrForbidden
+	}, echo.WrapMiddleware(db.Middleware(options)))
+	expect(t, post(ctx, e, "/", "k", ""), 500, "")
+	expectAmounts(ctx, t)
+}
+
+var router = sync.OnceValue(func() http.Handler { return routers()["chi"] })
+
+func TestPayment(t *testing.T) {
+	ctx := db.TestContext(t) // All that is done with it is rolled back when the test ends.
+	for range 2 {
+		request := httptest.NewRequestWithContext(ctx, "POST", "/payments/rent", nil)
+		request.Header.Set("Idempotency-Key", "k1")
+		router().ServeHTTP(httptest.NewRecorder(), request)
+	}
+	var count int
+	if err := db.QueryRow(ctx, "SELECT count(*) FROM payments").Scan(&count); err != nil || count != 1 {
+		t.Errorf("got %d payments, and the error %v", count, err)
+	}
+}
+
+func TestCharges(t *testing.T) {
+	ctx := committing(t)
+	keys := make(chan string, 10)
+	fake := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("payment_method") == "declined" {
+			http.Error(w, `{"error": {"type": "card_error", "message": "No funds."}}`, 402)
+		} else if keys <- r.Header.Get("Idempotency-Key"); len(keys) == 1 {
+			http.Error(w, `{"error": {"type": "api_error"}}`, 500)
+		} else {
+			fmt.Fprint(w, `{"id": "pi_1"}`)
+		}
+	}))
+	defer fake.Close()
+	job := chargeJob(db, stripe.NewClient("sk_test", stripe.WithBackends(stripe.NewBackendsWithConfig(
+		&stripe.BackendConfig{URL: &fake.URL, MaxNetworkRetries: stripe.Int64(0)}))))
+
+	mux := http.NewServeMux()
+	stopped, stop := context.WithCancel(ctx)
+	stop()
+	serveCharges(stopped, mux, db, options, job)
+	const order = `{"amount": 42, "paymentMethod": "visa"}`
+	expect(t, post(ctx, mux, "/charges", "a", "{"), 400, "EOF")
+	expect(t, post(ctx, mux, "/charges", "a", `{"paymentMethod": "declined"}`), 402, "No funds.")
+	expect(t, post(ctx, mux, "/charges", "b", order), 503, "waiting")
+
+	running, stop := context.WithTimeout(ctx, time.Minute)
+	go func() {
+		defer stop()
+		for running.Err() == nil && len(amounts(ctx)) == 0 {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}()
+	serveCharges(running, http.NewServeMux(), db, options, job)
+	expectAmounts(ctx, t, 42)
+	expect(t, post(ctx, mux, "/charges", "b", order), 201, "pi_1")
+	if len(keys) != 2 || <-keys != <-keys {
+		t.Error("the gateway did not get one key twice")
+	}
+}
+
+func TestEvents(t *testing.T) {
+	ctx, mux := db.TestContext(t), http.NewServeMux()
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		must(0, createPayment(r.Context(), orm, &Payment{Amount: 1, Charge: idempotency.Key(r.Context())}))
+		w.WriteHeader(204)
+	})
+	serveEvents(mux, db, "secret", handler, idempotency.Job[idempotency.Event]{Name: "event",
+		Run: func(ctx context.Context, lease *idempotency.Lease, event idempotency.Event) (*idempotency.Response, error) {
+			must(0, lease.Begin(ctx))
+			return nil, createPayment(ctx, orm, &Payment{Amount: int64(len(event.Body))})
+		}})
+	deliver := func(path, body, secret string) *httptest.ResponseRecorder {
+		signature := hmac.New(sha256.New, []byte(secret))
+		signature.Write([]byte(body))
+		return post(ctx, mux, path, "", body, "X-GitHub-Delivery", path, "X-GitHub-Event", "push",
+			"X-Hub-Signature-256", fmt.Sprintf("sha256=%x", signature.Sum(nil)))
+	}
+	expect(t, deliver("/webhook", "{}", "wrong"), 400, "signature_invalid")
+	expect(t, deliver("/webhook", "{}", "secret"), 204, "")
+	for range 2 {
+		deliver("/webhook", "{}", "secret")
+		expect(t, deliver("/inbox", "[7]", "secret"), 200, "")
+	}
+	if must(consume(ctx, db, "m1", 8)) != must(consume(ctx, db, "m1", 8)) {
+		t.Error("a message that came twice has two payments")
+	}
+	expectAmounts(ctx, t, 1, 3, 8)
+}
