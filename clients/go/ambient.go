@@ -131,10 +131,14 @@ func (db *DB) AfterCommit(ctx context.Context, work func(context.Context)) {
 func (t *transaction) addHook(hook func()) bool {
 	t.lock <- struct{}{}
 	defer t.unlock()
-	if t.state.Load() != rolledBack {
-		t.hooks = append(t.hooks, hook)
+	if t.state.Load() == rolledBack {
+		return true
 	}
-	return t.top.state.Load() != committed || t.state.Load() == rolledBack
+	if t.top.state.Load() == committed {
+		return false
+	}
+	t.hooks = append(t.hooks, hook)
+	return true
 }
 
 // TB is what [DB.TestContext] needs of a *testing.T.

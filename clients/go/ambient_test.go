@@ -56,6 +56,7 @@ func TestALoneStatementFailsAlone(t *testing.T) {
 			check(f.exec(ctx, insert, "a"))
 			mentions(t, f.exec(ctx, insert, "a"), "23505")
 			check(f.exec(ctx, insert, "b"))
+			check(f.exec(ctx, "/* one */ SELECT CASE WHEN true THEN 1 /* two */ END"))
 			mentions(t, f.exec(ctx, "SELEC $1", 1), "42601")
 			mentions(t, f.exec(ctx, "SELECT $1::int2", 1<<20), "greater than maximum")
 			mentions(t, f.exec(ctx, "INSERT INTO payments (note) VALUES ('half'); SELECT 1/0"), "22012")

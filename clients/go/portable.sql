@@ -328,7 +328,7 @@ CREATE OR REPLACE FUNCTION idem_store.purge_batch_size() RETURNS integer
 
 CREATE OR REPLACE FUNCTION idem_store.synchronous_replay() RETURNS boolean
     LANGUAGE sql STABLE
-    RETURN coalesce(idem_store.parse_switch('synchronous_replay', idem_store.setting_text('synchronous_replay')), false);
+    RETURN coalesce(idem_store.parse_switch('synchronous_replay', idem_store.setting_text('synchronous_replay')), true);
 
 CREATE OR REPLACE FUNCTION idem_store.documentation_url() RETURNS text
     LANGUAGE sql STABLE
@@ -394,7 +394,7 @@ END $$;
 -- A scope, a key or the like.
 CREATE OR REPLACE FUNCTION idem_store.arg_name(value text, name text) RETURNS text
     LANGUAGE sql STABLE
-    RETURN CASE WHEN octet_length(value) BETWEEN 1 AND 255 THEN value
+    RETURN CASE WHEN octet_length(value) <@ int4range '[1, 255]' THEN value
                 ELSE idem_store.refuse_name(value, name) END;
 
 -- The elements of a text[], in one dimension.  None may be NULL.
@@ -421,7 +421,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION idem_store.arg_status(status bigint) RETURNS integer
     LANGUAGE sql STABLE
-    RETURN CASE WHEN status BETWEEN 0 AND 999 THEN status::integer
+    RETURN CASE WHEN status <@ int8range '[0, 999]' THEN status::integer
                 ELSE idem_store.refuse_status(status) END;
 
 CREATE OR REPLACE FUNCTION idem_store.max_duration() RETURNS interval
@@ -470,9 +470,16 @@ BEGIN
         HINT = 'Pass less, or raise idempotency.max_payload_size.';
 END $$;
 
--- The type of a payload.  Beside an untyped NULL, a domain becomes its base type.
+CREATE OR REPLACE FUNCTION idem_store.type_of(value anyelement) RETURNS regtype
+    LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN pg_typeof(value);
+END $$;
+
+-- The type of a payload.  The planner makes a constant of it, and so drops the branches for other
+-- types.  Beside the untyped NULL of the missing ELSE, a domain becomes its base type.
 CREATE OR REPLACE FUNCTION idem_store.payload_type(value anycompatible) RETURNS regtype
-    LANGUAGE sql STABLE AS 'SELECT pg_typeof(coalesce(value, NULL))';
+    LANGUAGE sql STABLE AS 'SELECT idem_store.type_of(CASE WHEN false THEN value END)';
 
 -- The size of jsonb in its own format.  The empty path undoes any compression.
 CREATE OR REPLACE FUNCTION idem_store.jsonb_size(value jsonb) RETURNS integer
@@ -509,22 +516,31 @@ BEGIN
     RETURN value::text;
 END $$;
 
--- A payload as bytes, of which NULL has none.  The result is NULL for jsonb that is far too large.
--- Other types are refused because their text depends on settings.
-CREATE OR REPLACE FUNCTION idem_store.payload_bytes(value anycompatible, name text) RETURNS bytea
+CREATE OR REPLACE FUNCTION idem_store.bytes_of(value bytea) RETURNS bytea
+    LANGUAGE sql IMMUTABLE
+    RETURN value;
+
+CREATE OR REPLACE FUNCTION idem_store.bytes_of(value anyelement) RETURNS bytea
+    LANGUAGE sql STABLE AS $$ SELECT convert_to(value::text, 'UTF8') $$;
+
+-- Other types than jsonb are refused, because their text depends on settings.
+CREATE OR REPLACE FUNCTION idem_store.jsonb_bytes(value anycompatible, name text) RETURNS bytea
     LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF idem_store.payload_type(value) = 'bytea'::regtype THEN
-        RETURN coalesce(value, '');
-    ELSIF idem_store.payload_type(value) = ANY ('{text, varchar, json}'::regtype[]) THEN
-        RETURN convert_to(coalesce(value::text, ''), 'UTF8');
-    ELSIF idem_store.payload_type(value) = 'jsonb'::regtype THEN
-        RETURN convert_to(CASE WHEN value IS NULL THEN '' ELSE idem_store.jsonb_text(value) END, 'UTF8');
+    IF idem_store.payload_type(value) <> 'jsonb'::regtype THEN
+        RAISE datatype_mismatch USING
+            MESSAGE = name || ' cannot be of type ' || idem_store.payload_type(value),
+            HINT = 'Pass bytea, text, varchar, json or jsonb.';
     END IF;
-    RAISE datatype_mismatch USING
-        MESSAGE = name || ' cannot be of type ' || idem_store.payload_type(value),
-        HINT = 'Pass bytea, text, varchar, json or jsonb.';
+    RETURN convert_to(CASE WHEN value IS NULL THEN '' ELSE idem_store.jsonb_text(value) END, 'UTF8');
 END $$;
+
+-- A payload as bytes, of which NULL has none.  The result is NULL for jsonb that is far too large.
+CREATE OR REPLACE FUNCTION idem_store.payload_bytes(value anycompatible, name text) RETURNS bytea
+    LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN idem_store.payload_type(value) = ANY ('{bytea, text, varchar, json}'::regtype[])
+                THEN coalesce(idem_store.bytes_of(value), '') ELSE idem_store.jsonb_bytes(value, name) END
+$$;
 
 -- Is a result of payload_bytes() within the size limit?
 CREATE OR REPLACE FUNCTION idem_store.fits(bytes bytea) RETURNS boolean
@@ -774,10 +790,6 @@ END $$;
 -- This is a stored format: see docs/fingerprint.md before changing anything.  The form has
 -- zero bytes, which text cannot hold, so it is built as text in bytea's escape format.
 
-CREATE OR REPLACE FUNCTION idem_store.canonical_string(characters text) RETURNS text
-    LANGUAGE sql IMMUTABLE
-    RETURN '"' || replace(characters, E'\\', E'\\\\') || E'\\000';
-
 CREATE OR REPLACE FUNCTION idem_store.without_byte_order_mark(document bytea) RETURNS bytea
     LANGUAGE sql IMMUTABLE
     RETURN CASE WHEN substr(document, 1, 3) = E'\\xefbbbf' THEN substr(document, 4) ELSE document END;
@@ -837,73 +849,159 @@ BEGIN
                length(digits) - length(significant) - length(split_part(parts[1], '.', 2)));
 END $$;
 
--- The form of a scalar, or the opening bracket of an array or object.
-CREATE OR REPLACE FUNCTION idem_store.canonical_start(value json) RETURNS text
+CREATE OR REPLACE FUNCTION idem_store.canonical_string(characters text) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN '"' || replace(characters, E'\\', E'\\\\') || E'\\000';
+
+-- The form of a scalar, or NULL for an array or an object.
+CREATE OR REPLACE FUNCTION idem_store.canonical_scalar(value text) RETURNS text
     LANGUAGE sql STABLE
-    RETURN CASE left(value::text, 1)
-        WHEN '"' THEN idem_store.canonical_string(value #>> '{}')
-        WHEN '{' THEN '{' WHEN '[' THEN '['
+    RETURN CASE value::"char"
+        WHEN '"' THEN idem_store.canonical_string(value::json #>> '{}')
+        WHEN '{' THEN NULL WHEN '[' THEN NULL
         WHEN 'n' THEN 'n' WHEN 't' THEN 't' WHEN 'f' THEN 'f'
-        ELSE '#' || idem_store.canonical_number(value::text) || E'\\000' END;
+        ELSE '#' || idem_store.canonical_number(value) || E'\\000' END;
+
+-- The form of a small array or object, or NULL if it repeats a name or has more than so many
+-- levels.  The server's parser does most of the work, but reads a value again for each level.
+CREATE OR REPLACE FUNCTION idem_store.canonical_by_levels(container json, levels integer) RETURNS text
+    LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    form text := '';
+    previous text;
+    name text;
+    value text;
+    item text;
+BEGIN
+    IF levels = 0 THEN
+        RETURN NULL;
+    ELSIF json_typeof(container) = 'object' THEN
+        FOR name, value IN SELECT * FROM json_each(container) ORDER BY key COLLATE "C" LOOP
+            item := idem_store.canonical_scalar(value);
+            IF item IS NULL THEN
+                item := idem_store.canonical_by_levels(value::json, levels - 1);
+            END IF;
+            form := form || idem_store.canonical_string(nullif(name, previous)) || item;
+            previous := name;
+        END LOOP;
+        RETURN '{' || form || '}';
+    END IF;
+    FOR value IN SELECT json_array_elements(container) LOOP
+        item := idem_store.canonical_scalar(value);
+        IF item IS NULL THEN
+            item := idem_store.canonical_by_levels(value::json, levels - 1);
+        END IF;
+        form := form || item;
+    END LOOP;
+    RETURN '[' || form || ']';
+END $$;
+
+-- The tokens of JSON text that has no string in it, with blanks around them.  Some are empty.
+CREATE OR REPLACE FUNCTION idem_store.json_tokens(stretch text) RETURNS text[]
+    LANGUAGE sql IMMUTABLE
+    RETURN string_to_array(replace(replace(replace(replace(stretch, '[', '[,'), '{', '{,'), ']', ',]'), '}', ',}'), ',');
+
+-- The form of any valid JSON, or NULL if it repeats a name or nests too deep.  The time that this
+-- takes does not depend on the depth.
+--
+-- The document is split at its quotes, into strings and the stretches between them, and each token
+-- is written as a piece of the form.  At the end of an object its pieces are joined into one, with
+-- the members in order.  A custom plan would copy the arrays for each object.
+CREATE OR REPLACE FUNCTION idem_store.canonical_by_tokens(document text) RETURNS text
+    LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    has_escapes boolean := strpos(document, E'\\') > 0;
+    is_string boolean := true;
+    part text;
+    token text;
+    pieces text[];
+    top integer := 0;           -- the last piece
+    names integer[];            -- for each member of the open objects, the piece that is its name
+    members integer := 0;
+    outer_members integer[];    -- for each open bracket, the number of members before it
+    depth integer := 0;
+    first integer;
+    sorted text[];
+BEGIN
+    IF has_escapes THEN
+        document := replace(replace(document, E'\\\\', E'\\u005c'), E'\\"', E'\\u0022');
+    END IF;
+
+    FOREACH part IN ARRAY string_to_array(document, '"') LOOP
+        is_string := NOT is_string;
+        IF is_string THEN
+            IF has_escapes THEN
+                part := replace(('"' || part || '"')::json #>> '{}', E'\\', E'\\\\');
+            END IF;
+            top := top + 1;
+            pieces[top] := '"' || part || E'\\000';
+            CONTINUE;
+        ELSIF strpos(part, ':') > 0 THEN
+            members := members + 1;
+            names[members] := top;
+        END IF;
+
+        part := btrim(part, E' :,\n\t\r');
+        CONTINUE WHEN part = '';
+        FOREACH token IN ARRAY idem_store.json_tokens(part) LOOP
+            token := btrim(token, E' \n\t\r');
+            IF token = ANY ('{"{", [}'::text[]) THEN
+                depth := depth + 1;
+                IF depth > 256 THEN
+                    RETURN NULL;
+                END IF;
+                outer_members[depth] := members;
+            ELSIF token = ANY ('{"}", ]}'::text[]) THEN
+                first := outer_members[depth] + 1;
+                IF members > first THEN
+                    -- A repeated name is left out, and so found by the count.
+                    names[members + 1] := top + 1;
+                    sorted := ARRAY(
+                        SELECT pieces[generate_series(names[member], names[member + 1] - 1)]
+                        FROM (SELECT DISTINCT ON (1) left(pieces[names[member]], -4) COLLATE "C", member
+                              FROM generate_series(first, members) AS member ORDER BY 1) AS in_order);
+                    IF cardinality(sorted) <= top - names[first] THEN
+                        RETURN NULL;
+                    END IF;
+                    FOR joined IN names[first] .. top LOOP
+                        pieces[joined] := NULL;
+                    END LOOP;
+                    top := names[first];
+                    pieces[top] := array_to_string(sorted, '');
+                END IF;
+                members := first - 1;
+                depth := depth - 1;
+            ELSIF token = ANY ('{"", true, false, "null"}'::text[]) THEN
+                token := left(token, 1);
+            ELSE
+                token := '#' || idem_store.canonical_number(token) || E'\\000';
+            END IF;
+            top := top + 1;
+            pieces[top] := token;
+        END LOOP;
+    END LOOP;
+    RETURN array_to_string(pieces, '');
+END $$;
 
 -- The canonical form, or NULL if the bytes are not to be compared as JSON.
---
--- What is still to be written waits on a stack: values, each with its name if it is a member,
--- and closing brackets.  An array or object is taken apart when its turn comes, and its items
--- are pushed last first.  Recursion would keep a copy of the request for each level.
 CREATE OR REPLACE FUNCTION idem_store.canonical_json(request bytea) RETURNS bytea
     LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
-    names text[];           -- for a closing bracket, the bracket
-    pending json[];         -- for a closing bracket, NULL
-    top integer := 1;
-    depth integer := 0;
-    form text[];
-    start text;
-    name text;
-    value json;
+    document text;
+    form text;
 BEGIN
-    pending[1] := btrim(convert_from(idem_store.without_byte_order_mark(request), 'UTF8'), E' \t\r\n');
-    WHILE top > 0 LOOP
-        value := pending[top];
-        IF value IS NULL THEN
-            form := form || names[top];
-            depth := depth - 1;
-            top := top - 1;
-            CONTINUE;
-        END IF;
+    document := convert_from(idem_store.without_byte_order_mark(request), 'UTF8');
+    IF document ^@ ANY ('{"{", [}') AND octet_length(document) <= 65536 THEN
+        form := idem_store.canonical_by_levels(document::json, 8);
+    END IF;
 
-        start := idem_store.canonical_start(value);
-        form := form || (coalesce(idem_store.canonical_string(names[top]), '') || start);
-        IF start NOT IN ('{', '[') THEN
-            top := top - 1;
-            CONTINUE;
+    -- Most other requests are told from JSON by how they begin, which spares an error.
+    IF form IS NULL THEN
+        IF document ~ $re$^\s*([[{"]|(true|false|null|[-0-9][-+.0-9eE]*)\s*$)$re$ THEN
+            form := idem_store.canonical_by_tokens(document::json::text);
         END IF;
-
-        depth := depth + 1;
-        IF depth > 256 THEN
-            RETURN NULL;
-        END IF;
-        pending[top] := NULL;
-        names[top] := CASE start WHEN '{' THEN '}' ELSE ']' END;
-        IF start = '{' THEN
-            FOR name, value IN SELECT * FROM json_each(value) ORDER BY key COLLATE "C" DESC LOOP
-                IF name = names[top] AND pending[top] IS NOT NULL THEN
-                    RETURN NULL;
-                END IF;
-                top := top + 1;
-                names[top] := name;
-                pending[top] := value;
-            END LOOP;
-        ELSE
-            FOR value IN SELECT item FROM json_array_elements(value) WITH ORDINALITY AS a (item, n) ORDER BY n DESC LOOP
-                top := top + 1;
-                names[top] := NULL;
-                pending[top] := value;
-            END LOOP;
-        END IF;
-    END LOOP;
-    RETURN decode(array_to_string(form, ''), 'escape');
+    END IF;
+    RETURN decode(form, 'escape');
 
 -- The bytes are not UTF-8 or not JSON, a string cannot be text, or the parser ran out of stack.
 EXCEPTION WHEN data_exception OR statement_too_complex THEN
@@ -998,6 +1096,11 @@ CREATE OR REPLACE FUNCTION idem_store.reservation_list() RETURNS tid[]
     LANGUAGE sql STABLE
     RETURN coalesce(nullif(current_setting('idem_store.reservations', true), ''), '{}')::tid[];
 
+-- Has this transaction had a reservation, even one that is closed by now?
+CREATE OR REPLACE FUNCTION idem_store.has_reserved() RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN (current_setting('idem_store.reservations', true) <> '') IS TRUE;
+
 CREATE OR REPLACE FUNCTION idem_store.set_reservation_list(places tid[]) RETURNS text
     LANGUAGE sql
     RETURN set_config('idem_store.reservations', places::text, true);
@@ -1023,10 +1126,11 @@ CREATE OR REPLACE FUNCTION idem_store.open_reservation(
     ttl interval DEFAULT NULL, operation text DEFAULT NULL, fingerprint bytea DEFAULT NULL, OUT place tid)
     LANGUAGE plpgsql AS $$
 DECLARE
-    places tid[] := idem_store.reservation_list();
+    places tid[];
     unused text;
 BEGIN
-    IF places <> '{}' THEN
+    IF idem_store.has_reserved() THEN
+        places := idem_store.reservation_list();
         IF cardinality(places) >= idem_store.max_open_reservations() THEN
             RAISE program_limit_exceeded USING
                 MESSAGE = 'this transaction already has ' || cardinality(places) || ' reservations open',
@@ -1155,26 +1259,24 @@ CREATE OR REPLACE FUNCTION idem_store.lock_for(scope text, kind text, key text) 
     RETURN hashtextextended(key, hashtextextended(kind, hashtextextended(scope,
                coalesce(pg_sequence_last_value('idem_store.lock_seed'), 0))));
 
--- How many keys' locks this transaction has kept.  Some 15,000 would fill the server's lock
--- table and fail other transactions, so it keeps no more than it may have reservations open.
-CREATE OR REPLACE FUNCTION idem_store.locks_kept() RETURNS integer
-    LANGUAGE sql STABLE
-    RETURN coalesce(nullif(current_setting('idem_store.locks_kept', true), ''), '0')::integer;
-
--- Count one more, and say whether it may be kept.
+-- Count one more lock of this transaction, and say whether it may be kept.  The server's lock table
+-- is shared by all its databases, so a transaction keeps no more than its share.  The count leaves
+-- out the first key, as most transactions have no other.
 CREATE OR REPLACE FUNCTION idem_store.may_keep_lock() RETURNS boolean
-    LANGUAGE sql
-    RETURN set_config('idem_store.locks_kept', (idem_store.locks_kept() + 1)::text, true)::integer
-           <= idem_store.max_open_reservations();
+    LANGUAGE plpgsql AS $$
+DECLARE
+    kept integer := coalesce(nullif(current_setting('idem_store.locks_kept', true), ''), '0');
+BEGIN
+    RETURN set_config('idem_store.locks_kept', (kept + 1)::text, true)::integer
+           < least(idem_store.max_open_reservations(), current_setting('max_locks_per_transaction')::integer);
+END $$;
 
--- Is the lock free, or ours?  It is not kept.
+-- Is the lock free, or ours?  It is not kept.  A cancel cannot come between the two calls, because
+-- they are in one expression.
 CREATE OR REPLACE FUNCTION idem_store.lock_is_free(lock bigint, OUT free boolean)
     LANGUAGE plpgsql AS $$
 BEGIN
-    free := pg_try_advisory_xact_lock(lock);
-    RAISE SQLSTATE 'IDUND';
-EXCEPTION WHEN SQLSTATE 'IDUND' THEN
-    RETURN;
+    free := CASE WHEN pg_try_advisory_lock(lock) THEN pg_advisory_unlock(lock) ELSE false END;
 END $$;
 
 -- The locks that other transactions hold, read without taking any.  A prepared one has no pid.
@@ -1282,6 +1384,10 @@ EXCEPTION WHEN SQLSTATE 'IDUND' THEN
     RETURN;
 END $$;
 
+CREATE OR REPLACE FUNCTION idem_store.has_synchronous_standby() RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN current_setting('synchronous_standby_names') <> '';
+
 -- Call this when the caller is about to be told that a key is completed.  A commit becomes
 -- visible when its wait for a synchronous standby is cut short, and a replay writes nothing and
 -- so waits for nothing.  With a record in the WAL, our commit waits until the standby has that
@@ -1289,7 +1395,7 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_store.standby_must_have() RETURNS void
     LANGUAGE plpgsql AS $$
 BEGIN
-    IF idem_store.synchronous_replay() AND NOT pg_is_in_recovery() THEN
+    IF idem_store.has_synchronous_standby() AND idem_store.synchronous_replay() AND NOT pg_is_in_recovery() THEN
         PERFORM pg_logical_emit_message(true, 'idempotency', '');
         IF current_setting('synchronous_commit') IN ('off', 'local') THEN
             PERFORM set_config('synchronous_commit', 'on', true);
@@ -1383,7 +1489,7 @@ BEGIN
                              expires_at => stored.expires_at, attempt => coalesce(stored.attempt, 1));
 END $$;
 
--- Put a key under a lease: one that is new, or one whose lease has lapsed.
+-- Put a key under a lease: one that is new, or one whose lease has lapsed and whose row is locked.
 --
 -- The token comes from the clock, because a counter would be wound back by a restore and hand
 -- out a token that some old holder still has.  It stays below 2^53, so it survives a trip
@@ -1394,11 +1500,6 @@ CREATE OR REPLACE FUNCTION idem_store.grant_lease(leased idem_store.keys, length
 DECLARE
     is_new boolean := leased.token IS NULL;
 BEGIN
-    -- The row is locked already, unless the key's lock was given up and this one with it.
-    IF NOT is_new AND NOT idem_store.try_lock_row(leased) THEN
-        RETURN idem_store.in_progress(leased.key);
-    END IF;
-
     leased.token := greatest(idem_store.microseconds(moment), leased.token + 1);
     leased.lease := length;
     leased.lapses_at := moment + length;
@@ -1436,85 +1537,97 @@ BEGIN
     END IF;
 END $$;
 
--- Look at a key once, and answer.
-CREATE OR REPLACE FUNCTION idem_store.try_reserve(
-    scope text, kind text, key text, operation text, fingerprint bytea, ttl interval, lease interval,
-    only_resume boolean, OUT answer idem_result)
-    LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
-DECLARE
-    locked boolean;
-    stored idem_store.keys;
-    moment timestamptz;
-    place tid;
-BEGIN
-    -- This block is undone if the caller is refused, so that it holds nothing afterwards.
-    BEGIN
-        locked := pg_try_advisory_xact_lock(idem_store.lock_for(scope, kind, key));
-        SELECT * INTO stored FROM idem_store.keys AS k WHERE k.scope = scope AND k.kind = kind AND k.key = key;
-        moment := clock_timestamp();
-        IF FOUND OR NOT locked OR only_resume THEN
-            answer := idem_store.refusal(stored, locked, moment, key, fingerprint, only_resume);
-
-            -- A lease changes the row now, and must not wait for its late holder or for a purge.
-            IF answer.outcome IS NULL AND (lease IS NOT NULL OR stored.expires_at IS NULL)
-               AND NOT idem_store.try_lock_row(stored) THEN
-                answer := idem_store.in_progress(key);
-            END IF;
-        END IF;
-        IF answer.outcome IS NOT NULL OR NOT idem_store.may_keep_lock() THEN
-            RAISE SQLSTATE 'IDUND';
-        END IF;
-    EXCEPTION WHEN SQLSTATE 'IDUND' THEN
-        IF answer.outcome IS NOT NULL THEN
-            RETURN;
-        END IF;
-    END;
-
-    IF lease IS NULL AND NOT idem_store.is_alive(stored, moment) THEN
-        -- Under a snapshot that is too old, completing would fail, but only after the work was done.
-        IF idem_store.keeps_snapshot() THEN
-            PERFORM idem_store.check_snapshot(scope, kind, key);
-        END IF;
-        place := idem_store.open_reservation(scope, kind, key, NULL, moment, ttl, operation, fingerprint);
-        answer := idem_store.result('new', key, created_at => moment, attempt => 1);
-    ELSIF idem_store.is_alive(stored, moment) THEN
-        answer := idem_store.grant_lease(stored, coalesce(lease, stored.lease), moment);
-    ELSE
-        answer := idem_store.grant_lease(idem_store.key_row(scope, kind, key, moment, operation, fingerprint, ttl => ttl),
-                                         lease, moment);
-    END IF;
-END $$;
-
--- A wait on a lock can only time out by raising an error, so a wait for the key polls.
+-- Reserve a key, or say why not.
+--
+-- Every rollback of a subtransaction reads the whole queue of deferred triggers, which has an entry
+-- for each reservation.  So once a transaction has all the locks that it may keep, none is rolled back.
 CREATE OR REPLACE FUNCTION idem_store.reserve(
     scope text, kind text, key text, operation text, fingerprint bytea, ttl interval,
     wait interval DEFAULT NULL, lease interval DEFAULT NULL, only_resume boolean DEFAULT false,
     OUT answer idem_result)
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
 DECLARE
     may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
-    deadline timestamptz;
-    pause interval;
+    keeps_lock boolean := true;
+    locked boolean;
+    stored idem_store.keys;
+    moment timestamptz;
+    is_free boolean;
+    place tid;
 BEGIN
-    IF idem_store.reservation_list() <> '{}' AND idem_store.find_reservation(scope, kind, key) IS NOT NULL THEN
-        RAISE SQLSTATE 'ID003' USING
-            MESSAGE = 'this transaction has already reserved key ' || to_json(key),
-            HINT = 'Reserve a key once. Write SELECT * FROM f(...), as SELECT (f(...)).* calls the function once for each column.';
-    END IF;
+    -- This block is undone if the caller is refused, so that it holds nothing afterwards.
+    BEGIN
+        IF idem_store.has_reserved() THEN
+            IF idem_store.find_reservation(scope, kind, key) IS NOT NULL THEN
+                RAISE SQLSTATE 'ID003' USING
+                    MESSAGE = 'this transaction has already reserved key ' || to_json(key),
+                    HINT = 'Reserve a key once. Write SELECT * FROM f(...), as SELECT (f(...)).* calls the function once for each column.';
+            END IF;
+            keeps_lock := idem_store.may_keep_lock();
+        END IF;
+        IF keeps_lock THEN
+            locked := pg_try_advisory_xact_lock(idem_store.lock_for(scope, kind, key));
+        ELSE
+            locked := idem_store.lock_is_free(idem_store.lock_for(scope, kind, key));
+        END IF;
 
+        SELECT * INTO stored FROM idem_store.keys AS k WHERE k.scope = scope AND k.kind = kind AND k.key = key;
+        moment := clock_timestamp();
+        is_free := locked AND NOT FOUND AND NOT only_resume;
+        IF NOT is_free THEN
+            answer := idem_store.refusal(stored, locked, moment, key, fingerprint, only_resume);
+            is_free := NOT idem_store.is_alive(stored, moment);
+
+            -- A lease changes the row now, and must not wait for its late holder or for a purge.
+            IF answer.outcome IS NULL AND (lease IS NOT NULL OR NOT is_free) THEN
+                IF NOT idem_store.try_lock_row(stored) THEN
+                    answer := idem_store.in_progress(key);
+                END IF;
+            END IF;
+            IF answer.outcome IS NOT NULL AND keeps_lock THEN
+                RAISE SQLSTATE 'IDUND';
+            END IF;
+        END IF;
+    EXCEPTION WHEN SQLSTATE 'IDUND' THEN
+    END;
+
+    IF answer.outcome IS NOT NULL THEN
+        IF answer.outcome = 'replay' AND idem_store.has_synchronous_standby() THEN
+            PERFORM idem_store.standby_must_have();
+        ELSIF answer.outcome = 'in_progress' AND wait > '0' THEN
+            answer := idem_store.reserve_until(clock_timestamp() + wait, scope, kind, key, operation, fingerprint,
+                                               ttl, lease, only_resume);
+        END IF;
+    ELSIF NOT is_free THEN
+        answer := idem_store.grant_lease(stored, coalesce(lease, stored.lease), moment);
+    ELSIF lease IS NOT NULL THEN
+        answer := idem_store.grant_lease(idem_store.key_row(scope, kind, key, moment, operation, fingerprint, ttl => ttl),
+                                         lease, moment);
+    ELSE
+        -- Under a snapshot that is too old, completing would fail, but only after the work was done.
+        IF keeps_lock AND idem_store.keeps_snapshot() THEN
+            PERFORM idem_store.check_snapshot(scope, kind, key);
+        END IF;
+        place := idem_store.open_reservation(scope, kind, key, NULL, moment, ttl, operation, fingerprint);
+        answer := idem_store.result('new', key, created_at => moment, attempt => 1);
+    END IF;
+END $$;
+
+-- A wait on a lock can only time out by raising an error, so a wait for the key polls.
+CREATE OR REPLACE FUNCTION idem_store.reserve_until(
+    deadline timestamptz, scope text, kind text, key text, operation text, fingerprint bytea, ttl interval,
+    lease interval, only_resume boolean, OUT answer idem_result)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    pause interval := '1 ms';
+BEGIN
     LOOP
-        answer := idem_store.try_reserve(scope, kind, key, operation, fingerprint, ttl, lease, only_resume);
-        EXIT WHEN answer.outcome <> 'in_progress' OR wait IS NULL;
-        deadline := coalesce(deadline, clock_timestamp() + wait);
-        EXIT WHEN clock_timestamp() >= deadline;
-        pause := least(coalesce(pause * 2, '1 ms'), '16 ms');
         PERFORM pg_sleep_for(least(pause, deadline - clock_timestamp()));
+        answer := idem_store.reserve(scope, kind, key, operation, fingerprint, ttl, NULL, lease, only_resume);
+        EXIT WHEN answer.outcome <> 'in_progress' OR clock_timestamp() >= deadline;
+        pause := least(pause * 2, '16 ms');
     END LOOP;
-
-    IF answer.outcome = 'replay' THEN
-        PERFORM idem_store.standby_must_have();
-    END IF;
 END $$;
 
 -- Read a key and reserve nothing.  Taking its lock, however briefly, would turn a request away.
@@ -1599,7 +1712,16 @@ BEGIN
         reserved := idem_store.close_reservation(scope, key);
         IF reserved.token IS NULL THEN
             expiry := clock_timestamp() + reserved.ttl;
-            IF idem_store.insert_key(idem_store.key_row(scope, reserved.kind, key, reserved.created_at,
+
+            -- Every request ends here, and this statement starts far faster than insert_key().
+            INSERT INTO idem_store.keys (scope, kind, key, created_at, operation, fingerprint, expires_at, status,
+                                         headers, body, body_binary)
+            VALUES (scope, reserved.kind, key, reserved.created_at, nullif(reserved.operation, ''), reserved.fingerprint,
+                    expiry, status, headers, body, body_binary)
+            ON CONFLICT DO NOTHING;
+            IF FOUND THEN
+                RETURN;
+            ELSIF idem_store.insert_key(idem_store.key_row(scope, reserved.kind, key, reserved.created_at,
                    reserved.operation, reserved.fingerprint, expiry, status, headers, body, body_binary)) THEN
                 RETURN;
             END IF;
@@ -1923,18 +2045,22 @@ CREATE OR REPLACE FUNCTION idem_store.is_repaired(reservations regclass) RETURNS
     FROM pg_class WHERE oid = 'idem_store.repaired'::regclass
 $$;
 
--- Repair the edition now.  A schema that was restored without its data has the privileges that
--- idem_grant() gave, and no rows for them.  Default privileges would have covered set_grant() too.
+-- Repair the edition now.  A refresh would wait for a dump, so it is done only where it is needed.
 CREATE OR REPLACE FUNCTION idem_store.finish_restore() RETURNS void
     LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT (SELECT relispopulated FROM pg_class WHERE oid = 'idem_store.repaired'::regclass) THEN
-        INSERT INTO idem_store.grants
-        SELECT unnest(idem_store.grantees('idem_store.settle'))
-        INTERSECT SELECT unnest(idem_store.grantees('idem_store.reserve'))
-        EXCEPT SELECT unnest(idem_store.grantees('idem_store.set_grant') || 0::oid)
-        ON CONFLICT DO NOTHING;
+    IF (SELECT relispopulated FROM pg_class WHERE oid = 'idem_store.repaired'::regclass) THEN
+        PERFORM idem_store.repair();
+        RETURN;
     END IF;
+
+    -- A schema that was restored without its data has the privileges that idem_grant() gave, and
+    -- no rows for them.  Default privileges would have covered set_grant() too.
+    INSERT INTO idem_store.grants
+    SELECT unnest(idem_store.grantees('idem_store.settle'))
+    INTERSECT SELECT unnest(idem_store.grantees('idem_store.reserve'))
+    EXCEPT SELECT unnest(idem_store.grantees('idem_store.set_grant') || 0::oid)
+    ON CONFLICT DO NOTHING;
     REFRESH MATERIALIZED VIEW idem_store.repaired;
 END $$;
 
@@ -2364,10 +2490,11 @@ END $$;
 -- idem_purge_if_due(), or a scheduler calls drain().
 
 -- Delete up to max_rows keys that expired between two moments, and say when the last of them did.
--- A row that is in use is skipped.
+-- A row that is in use is skipped.  Only a plain index scan stops reading at the limit.
 CREATE OR REPLACE FUNCTION idem_store.purge(
     max_rows bigint, since timestamptz, moment timestamptz, OUT deleted bigint, OUT reached timestamptz)
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+    SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
 BEGIN
@@ -2497,6 +2624,11 @@ END $$;
 -- header mean.  A header that is sent twice reaches us joined by a comma.  It is refused: taken
 -- whole it would be a fresh key.
 
+-- Is the header a key as it stands, as most are?  Finding that out is far quicker than parsing it.
+CREATE OR REPLACE FUNCTION idem_store.is_bare_key(header text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN octet_length(header) <= 255 AND header COLLATE "C" ~ '^[!#-+.-~-]+$';
+
 -- The key, or else what to tell the client.
 CREATE OR REPLACE FUNCTION idem_store.parse_key_header(header text, OUT key text, OUT problem text)
     LANGUAGE plpgsql STABLE AS $$
@@ -2575,6 +2707,7 @@ DECLARE
     -- A safe method changes nothing, so repeating it needs no key.
     unkeyed boolean := verb IN ('GET', 'HEAD', 'QUERY', 'OPTIONS', 'TRACE') OR (key_header IS NULL AND required IS FALSE);
     header record;
+    answer record;
 BEGIN
     -- An unkeyed request writes nothing, so the same middleware can serve GET on a standby.
     IF NOT idem_store.may_write() THEN
@@ -2586,19 +2719,28 @@ BEGIN
 
     IF unkeyed THEN
         RETURN idem_store.result('unkeyed');
-    ELSIF key_header IS NULL THEN
-        RETURN idem_store.invalid(400, 'key_missing', 'This request needs an Idempotency-Key header.',
-                                  idem_store.documentation_url());
     END IF;
-    header := idem_store.parse_key_header(key_header COLLATE "C");
-    IF header.problem IS NOT NULL THEN
-        RETURN idem_store.invalid(400, 'key_invalid', header.problem, idem_store.documentation_url());
-    ELSIF NOT idem_store.fits(request) THEN
+    IF idem_store.is_bare_key(key_header) IS NOT TRUE THEN
+        IF key_header IS NULL THEN
+            RETURN idem_store.invalid(400, 'key_missing', 'This request needs an Idempotency-Key header.',
+                                      idem_store.documentation_url());
+        END IF;
+        header := idem_store.parse_key_header(key_header COLLATE "C");
+        IF header.problem IS NOT NULL THEN
+            RETURN idem_store.invalid(400, 'key_invalid', header.problem, idem_store.documentation_url());
+        END IF;
+        key_header := header.key;
+    END IF;
+    IF NOT idem_store.fits(request) THEN
         RETURN idem_store.too_large(idem_store.documentation_url());
     END IF;
-    RETURN idem_store.http_response(idem_store.reserve(
-        in_scope COLLATE "C", 'request', header.key, operation, idem_store.fingerprint_of(request, operation),
-        ttl, wait, lease));
+
+    answer := idem_store.reserve(in_scope, 'request', key_header COLLATE "C", operation,
+                                 idem_store.fingerprint_of(request, operation), ttl, wait, lease);
+    IF answer.status IS NOT NULL THEN
+        answer := idem_store.http_response(answer);
+    END IF;
+    RETURN answer;
 END $$;
 
 -- Entity tags, and the conditional requests of RFC 9110 that compare them.
@@ -3339,9 +3481,16 @@ COMMENT ON FUNCTION idem_http_final()
 CREATE OR REPLACE FUNCTION idem_store.replayable_headers(headers jsonb) RETURNS jsonb
     LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    unwanted CONSTANT text := '^(date|content-length|authorization|www-authenticate|'
-                              'authentication-info|access-control-.*)$';
+    names CONSTANT text[] := '{date, content-length, authorization, www-authenticate, authentication-info}';
+    unwanted text;
 BEGIN
+    -- Most have their names in lower case and none for CORS, and those take no query.
+    IF jsonb_typeof(headers) = 'object' AND NOT headers @?
+       'strict $.keyvalue().key ? (@ like_regex "[A-Z]" || @ starts with "access-control-")' THEN
+        RETURN headers - names;
+    END IF;
+
+    unwanted := '^(' || array_to_string(names, '|') || '|access-control-.*)$';
     IF jsonb_typeof(headers) = 'object' THEN
         RETURN headers - ARRAY(SELECT name FROM jsonb_object_keys(headers) AS name
                                WHERE name COLLATE "C" ~* unwanted);
@@ -4186,7 +4335,7 @@ COMMENT ON FUNCTION idem_webhook_receive(text, text, jsonb, anycompatible, text[
 -- The move to the extension tells our functions from the application's by this list.
 CREATE OR REPLACE FUNCTION idem_store.portable_names() RETURNS name[]
     LANGUAGE sql STABLE RETURN
-    '{portable_names, owners_defaults, portable_version, setting_text, refuse_setting, parse_quantity, parse_lifetime, parse_size, parse_count, parse_switch, parse_url, ttl, event_ttl, max_payload_size, max_open_reservations, purge_batch_size, synchronous_replay, documentation_url, set_default, arg_required, refuse_name, arg_name, arg_text_array, refuse_status, arg_status, max_duration, arg_duration, arg_lifetime, refuse_size, payload_type, jsonb_size, arg_jsonb, jsonb_text, payload_bytes, fits, arg_payload, arg_body_text, arg_body_binary, result, in_progress, explain, invalid, too_large, blanks, is_http_token, arg_method, refuse_headers, header_line, header_value, header_members, parse_headers, parse_request_headers, cgi_name, header_lines, storable_headers, canonical_string, without_byte_order_mark, long_sum, canonical_exponent, canonical_number, canonical_start, canonical_json, frame, frame, fingerprint_of, arg_fingerprint, downstream_key, idem_fingerprint, idem_downstream_key, idem_downstream_key, reservation_list, set_reservation_list, find_reservation, open_reservation, close_reservation, close_leases, current_key, refuse_commit, settle, check_reservation_closed, lock_for, locks_kept, may_keep_lock, lock_is_free, others_locks, microseconds, key_row, find_key, is_alive, check_row, insert_key, try_lock_row, keeps_snapshot, check_snapshot, standby_must_have, far_future, steps_of, expire_steps, delete_steps, redact_steps, stored_answer, grant_lease, refusal, try_reserve, reserve, look_up, hold_lease, complete, release, checkpoint, claim, import, executors, grantee_name, grantees, forget_lost_grants, apply_grants, close_tables, set_grant, check_call, is_granted, require_grant, may_write, require_owner, idem_grant, idem_revoke, seed_locks, always_fires, repair, is_repaired, finish_restore, check_restored, idem_reserve, idem_resume, idem_lookup, idem_complete, idem_release, idem_checkpoint, idem_current_key, idem_settle, idem_once, idem_import, ids_of, inspect, idem_inspect, abandoned, idem_abandoned, forget, forget_all, redact, idem_forget, idem_forget_scope, idem_reset, idem_redact, read_lease, list_leases, hand_back, save_step, read_steps, purge, idem_purge, drain, may_use_cron, purge_if_due, idem_purge_if_due, schedule_purge, status, idem_status, parse_key_header, http_response, arg_target, idem_http_reserve, etag_pattern, arg_etag, matches_etag, idem_etag, idem_http_precondition, arg_vary, delta_seconds, cache_control, idem_http_cache_headers, normalized_header, idem_cache_key, providers, provider_names, kinds, arg_provider, decode_secret, arg_secrets, reject, delivered_lines, delivered_value, parse_signatures, form_decode, id_in_query, read_delivery, hmac, is_signed, check_age, verify, token_as_string, find_in_body, event_id, arg_raw_body, refuse_unverified, event_response, idem_webhook_verify, idem_webhook_receive, idem_http_final, replayable_headers, idem_http_complete, http_complete, call_settle, call_http_reserve, call_webhook_receive, call_reserve, call_resume, call_checkpoint, call_release, call_downstream_key, call_http_final, job_defaults, job_new_state, job_is_late, job_due_at, job_held, job_check_turn, job_check_answer, job_add_step, job_refusal, job_name, job_convert, job_take, job_reserve, job_start, job_due, job_claim, job_call, job_renew, job_enter, job_save, job_complete, job_next_try, job_fail, job_receive, job_list, idem_jobs, idem_job_steps, job_counts, job_counts_for_monitor, idem_job_counts, job_seize, job_reopen, idem_job_resolve, idem_job_retry, idem_job_cancel, portable_names}'
+    '{portable_names, owners_defaults, portable_version, setting_text, refuse_setting, parse_quantity, parse_lifetime, parse_size, parse_count, parse_switch, parse_url, ttl, event_ttl, max_payload_size, max_open_reservations, purge_batch_size, synchronous_replay, documentation_url, set_default, arg_required, refuse_name, arg_name, arg_text_array, refuse_status, arg_status, max_duration, arg_duration, arg_lifetime, refuse_size, type_of, payload_type, jsonb_size, arg_jsonb, jsonb_text, bytes_of, bytes_of, jsonb_bytes, payload_bytes, fits, arg_payload, arg_body_text, arg_body_binary, result, in_progress, explain, invalid, too_large, blanks, is_http_token, arg_method, refuse_headers, header_line, header_value, header_members, parse_headers, parse_request_headers, cgi_name, header_lines, storable_headers, without_byte_order_mark, long_sum, canonical_exponent, canonical_number, canonical_string, canonical_scalar, canonical_by_levels, json_tokens, canonical_by_tokens, canonical_json, frame, frame, fingerprint_of, arg_fingerprint, downstream_key, idem_fingerprint, idem_downstream_key, idem_downstream_key, reservation_list, has_reserved, set_reservation_list, find_reservation, open_reservation, close_reservation, close_leases, current_key, refuse_commit, settle, check_reservation_closed, lock_for, may_keep_lock, lock_is_free, others_locks, microseconds, key_row, find_key, is_alive, check_row, insert_key, try_lock_row, keeps_snapshot, check_snapshot, has_synchronous_standby, standby_must_have, far_future, steps_of, expire_steps, delete_steps, redact_steps, stored_answer, grant_lease, refusal, reserve, reserve_until, look_up, hold_lease, complete, release, checkpoint, claim, import, executors, grantee_name, grantees, forget_lost_grants, apply_grants, close_tables, set_grant, check_call, is_granted, require_grant, may_write, require_owner, idem_grant, idem_revoke, seed_locks, always_fires, repair, is_repaired, finish_restore, check_restored, idem_reserve, idem_resume, idem_lookup, idem_complete, idem_release, idem_checkpoint, idem_current_key, idem_settle, idem_once, idem_import, ids_of, inspect, idem_inspect, abandoned, idem_abandoned, forget, forget_all, redact, idem_forget, idem_forget_scope, idem_reset, idem_redact, read_lease, list_leases, hand_back, save_step, read_steps, purge, idem_purge, drain, may_use_cron, purge_if_due, idem_purge_if_due, schedule_purge, status, idem_status, is_bare_key, parse_key_header, http_response, arg_target, idem_http_reserve, etag_pattern, arg_etag, matches_etag, idem_etag, idem_http_precondition, arg_vary, delta_seconds, cache_control, idem_http_cache_headers, normalized_header, idem_cache_key, providers, provider_names, kinds, arg_provider, decode_secret, arg_secrets, reject, delivered_lines, delivered_value, parse_signatures, form_decode, id_in_query, read_delivery, hmac, is_signed, check_age, verify, token_as_string, find_in_body, event_id, arg_raw_body, refuse_unverified, event_response, idem_webhook_verify, idem_webhook_receive, idem_http_final, replayable_headers, idem_http_complete, http_complete, call_settle, call_http_reserve, call_webhook_receive, call_reserve, call_resume, call_checkpoint, call_release, call_downstream_key, call_http_final, job_defaults, job_new_state, job_is_late, job_due_at, job_held, job_check_turn, job_check_answer, job_add_step, job_refusal, job_name, job_convert, job_take, job_reserve, job_start, job_due, job_claim, job_call, job_renew, job_enter, job_save, job_complete, job_next_try, job_fail, job_receive, job_list, idem_jobs, idem_job_steps, job_counts, job_counts_for_monitor, idem_job_counts, job_seize, job_reopen, idem_job_resolve, idem_job_retry, idem_job_cancel, portable_names}'
     ::name[];
 
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);

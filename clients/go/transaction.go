@@ -23,13 +23,16 @@ var (
 		"had run beside it; run them one after the other")
 )
 
-const lead = `(?is)^(?:\s|;|--[^\n]*\n|/\*.*?\*/)*`
+// lead matches the blanks and comments before a statement's first word.
+const lead = `(?i)^(?:\s|;|--[^\n]*\n|/\*(?:[^*]|\*+[^*/])*\*+/)*`
 
 var (
-	controls     = regexp.MustCompile(lead + `(?:begin|start|commit|end|abort|rollback|prepare\s+transaction)\b`)
-	rollsBackTo  = regexp.MustCompile(lead + `rollback\s+(?:work\s+|transaction\s+)?to\b`)
-	rollbackTime = 5 * time.Second
+	controls    = regexp.MustCompile(lead + `(?:begin|start|commit|end|abort|rollback|prepare\s+transaction)\b`)
+	rollsBackTo = regexp.MustCompile(lead + `rollback\s+(?:work\s+|transaction\s+)?to\b`)
 )
+
+// After this long, a connection that has not answered a rollback is closed.
+const rollbackTime = 5 * time.Second
 
 const (
 	open = iota
@@ -97,6 +100,7 @@ func (t *transaction) nest(ctx, life context.Context, first ...statement) (*tran
 	return inner, nil
 }
 
+// acquire takes a lock that is a channel, unless ctx ends first.
 func acquire(ctx context.Context, lock chan struct{}) error {
 	select {
 	case lock <- struct{}{}:

@@ -13,7 +13,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -192,7 +191,7 @@ func TestAnErrorThatTheWrapperCannotSeeCommitsNothing(t *testing.T) {
 	expectAmounts(ctx, t)
 }
 
-var router = sync.OnceValue(func() http.Handler { return routers()["chi"] })
+func router() http.Handler { return routers()["chi"] }
 
 func TestPayment(t *testing.T) {
 	ctx := db.TestContext(t) // All that is done with it is rolled back when the test ends.

@@ -13,6 +13,7 @@ from harness.node import node_tree
 from harness.program import Program, redis_server
 
 from ..tools import SETTINGS, Figure, Load, interleaved_loads, server
+from .go import go_shop
 from .load import load, payer
 from .proxy import Proxy, proxy_to
 
@@ -38,7 +39,7 @@ class Framework:
     target: float | None = None  # for the package's share of the unprotected rate, at 2 ms
 
 
-def frameworks() -> list[Framework]:
+def frameworks(folder: Path) -> list[Framework]:
     def python(arguments: str) -> list[str]:
         return ["sh", "-c", f'exec "$0" -m {arguments} --log-level warning', frameworks_python()]
 
@@ -51,6 +52,7 @@ def frameworks() -> list[Framework]:
                    ("the package, with no prepared statements", "extension", "/unprepared"),
                    ("the package, without pipelining", "extension", "/unpipelined"),
                    ("`@node-idempotency/core` on Redis", "extension", "/redis")], target=0.9),
+        Framework("Go, pgx", [go_shop(folder)], USUAL),
         Framework("Django", gunicorn,
                   [*USUAL, ("the package, inside `ATOMIC_REQUESTS`", "extension", "/nested")]),
         Framework("FastAPI", uvicorn, USUAL),
@@ -124,7 +126,7 @@ def measure(installation: Installation) -> Iterator[Figure]:
     bare, ours = USUAL[0][0], USUAL[1][0]
     with contextlib.ExitStack() as stack:
         stores = Stores(installation, stack)
-        for framework in frameworks():
+        for framework in frameworks(stores.folder):
             near, _ = compare(stores, framework, delayed=False)
             far, trips = compare(stores, framework, delayed=True)
             yield Figure(f"{framework.name}: round trips of a first request", trips[ours],
