@@ -130,21 +130,25 @@ func TestAPanicRollsBackAndGoesOn(t *testing.T) {
 
 func TestTheTimeoutAnswersForAHandlerThatIgnoresIt(t *testing.T) {
 	s := newShop(t)
-	s.options.Timeout = 300 * time.Millisecond
 	release, late := make(chan struct{}), make(chan error, 1)
-	server := httptest.NewServer(s.wrap(201, func(ctx context.Context) {
-		ctx = context.WithoutCancel(ctx)
-		s.pay(ctx, "early")
-		s.Exec(ctx, "SELECT pg_sleep(600)")
-		<-release
-		late <- s.pay(ctx, "late")
-	}))
-	defer server.Close()
-	request := must(http.NewRequest("POST", server.URL, nil))
-	request.Header.Set("Idempotency-Key", "key")
-	response := must(server.Client().Do(request))
-	equal(t, response.StatusCode, 503)
-	equal(t, strings.Contains(string(must(io.ReadAll(response.Body))), `"code":"timeout"`), true)
+	var started atomic.Bool
+	// On a slow machine, a short timeout can pass before the handler starts.
+	for s.options.Timeout = 300 * time.Millisecond; !started.Load(); s.options.Timeout *= 2 {
+		server := httptest.NewServer(s.wrap(201, func(ctx context.Context) {
+			started.Store(true)
+			ctx = context.WithoutCancel(ctx)
+			s.pay(ctx, "early")
+			s.Exec(ctx, "SELECT pg_sleep(600)")
+			<-release
+			late <- s.pay(ctx, "late")
+		}))
+		defer server.Close()
+		request := must(http.NewRequest("POST", server.URL, nil))
+		request.Header.Set("Idempotency-Key", s.options.Timeout.String())
+		response := must(server.Client().Do(request))
+		equal(t, response.StatusCode, 503)
+		equal(t, strings.Contains(string(must(io.ReadAll(response.Body))), `"code":"timeout"`), true)
+	}
 	waitUntil(t, func() (cancelled bool) {
 		check(s.QueryRow(background, `SELECT count(*) = 0 FROM pg_stat_activity
 			WHERE datname = current_database() AND wait_event = 'PgSleep'`).Scan(&cancelled))
@@ -207,7 +211,9 @@ func TestPrepareRunsInTheTransactionAndCountsAsNoQuery(t *testing.T) {
 	equal(t, strings.Count(s.logged(), "made no query"), 1)
 
 	s.options.Prepare = func(*http.Request) error { return errFailed }
-	s.options.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, err error) { http.Error(w, err.Error(), 403) }
+	s.options.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, err error) {
+		http.Error(w, err.Error(), http.StatusForbidden)
+	}
 	failed := s.send(s.wrap(201, func(context.Context) { t.Error("the handler ran") }), "c", "")
 	equal(t, []any{failed.Code, failed.Body.String()}, []any{403, "as the test asked\n"})
 }

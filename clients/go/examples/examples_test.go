@@ -211,7 +211,7 @@ func TestCharges(t *testing.T) {
 	keys := make(chan string, 10)
 	fake := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.FormValue("payment_method") == "declined" {
-			http.Error(w, `{"error": {"type": "card_error", "message": "No funds."}}`, 402)
+			http.Error(w, `{"error": {"type": "card_error", "message": "No funds."}}`, http.StatusPaymentRequired)
 		} else if keys <- r.Header.Get("Idempotency-Key"); len(keys) == 1 {
 			http.Error(w, `{"error": {"type": "api_error"}}`, 500)
 		} else {
