@@ -241,7 +241,7 @@ func TestCharges(t *testing.T) {
 	serveCharges(running, http.NewServeMux(), db, options, job)
 	expectAmounts(ctx, t, 42)
 	expect(t, post(ctx, mux, "/charges", "b", order), 201, "pi_1")
-	if len(keys) != 2 || <-keys != <-keys {
+	if first, second := <-keys, <-keys; first != second || len(keys) > 0 {
 		t.Error("the gateway did not get one key twice")
 	}
 }
@@ -269,7 +269,7 @@ func TestEvents(t *testing.T) {
 		deliver("/webhook", "{}", "secret")
 		expect(t, deliver("/inbox", "[7]", "secret"), 200, "")
 	}
-	if must(consume(ctx, db, "m1", 8)) != must(consume(ctx, db, "m1", 8)) {
+	if first := must(consume(ctx, db, "m1", 8)); must(consume(ctx, db, "m1", 8)) != first {
 		t.Error("a message that came twice has two payments")
 	}
 	expectAmounts(ctx, t, 1, 3, 8)
