@@ -20,11 +20,6 @@ pytestmark = pytest.mark.skipif("IDEM_MATRIX" in os.environ,
                                 reason="the package does not depend on the server's version")
 
 
-def pip(*arguments):
-    return run(frameworks_python(), "-m", "pip", *arguments, "--no-build-isolation", "--no-deps",
-               "--no-index", "--no-cache-dir")
-
-
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     """The folder in which the package has been installed, from a wheel or from git."""
@@ -33,6 +28,14 @@ def installed(tmp_path_factory):
                              ignore=shutil.ignore_patterns(".git", "node_modules", "test"))
     run("sh", "-c", "git init -q && git add . && git -c user.name=test -c user.email=test@localhost"
         " -c commit.gpgsign=false commit -qm copy", cwd=source)
+
+    # The build must not need make.
+    (folder / "make").symlink_to(shutil.which("false"))
+
+    def pip(*arguments):
+        run(frameworks_python(), "-m", "pip", *arguments, "--no-build-isolation", "--no-deps",
+            "--no-index", "--no-cache-dir",
+            env={**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"})
 
     @functools.cache
     def install(way):
@@ -68,7 +71,7 @@ def environment(server, site):
 
 @pytest.mark.parametrize("releases, edition, driver, tests", [
     ("current", "portable", "psycopg", []),
-    ("current", "extension", "psycopg2", ["tests/test_django.py", "tests/test_install.py"]),
+    ("current", "extension", "psycopg2", ["-k", "django or install"]),
     pytest.param("oldest", "extension", "psycopg", [], marks=pytest.mark.release)])
 def test_the_packages_own_tests_pass(servers, tmp_path, releases, edition, driver, tests):
     run(frameworks_python(releases), "-m", "pytest", "--basetemp", tmp_path, *tests,
@@ -76,16 +79,19 @@ def test_the_packages_own_tests_pass(servers, tmp_path, releases, edition, drive
         env={**os.environ, "IDEM_SERVER": servers(edition).dsn(user="shop"), "IDEM_DRIVER": driver})
 
 
-def test_the_wheel_is_typed_and_has_the_projects_version(installed):
+def test_the_wheel_is_typed_has_the_projects_version_and_forces_no_driver(installed):
     version = re.findall(r"default_version = '(.*)'", (ROOT / "idempotency.control").read_text())[0]
     site = installed("wheel")
     names = zipfile.ZipFile(site.parent / f"pg_idempotency-{version}-py3-none-any.whl").namelist()
     assert "pg_idempotency/py.typed" in names
     assert f"pg_idempotency-{version}.dist-info/licenses/LICENSE" in names
-    assert "pg_idempotency/portable.sql" in names
+    metadata = (site / f"pg_idempotency-{version}.dist-info/METADATA").read_text()
+    assert re.findall(r"^Requires-Dist: ([\w-]+)[^;\n]*$", metadata, re.MULTILINE) == [
+        "brotli", "typing-extensions"]
 
 
-@pytest.mark.parametrize("way, edition", [("wheel", "portable"), ("git", "extension")])
+@pytest.mark.parametrize("way, edition", [
+    ("wheel", "portable"), pytest.param("git", "extension", marks=pytest.mark.release)])
 def test_the_readmes_examples_run(installed, servers, tmp_path, way, edition):
     """Each block names its file, and is added to what the folder "readme" has of that file."""
     shop = shutil.copytree(HERE / "readme", tmp_path / "shop")
@@ -96,17 +102,18 @@ def test_the_readmes_examples_run(installed, servers, tmp_path, way, edition):
             file.write(code)
 
     server, site = servers(edition), installed(way)
-    django = functools.partial(run, frameworks_python(), "-m", "django", cwd=tmp_path, env={
-        **(env := environment(server, site)), "DJANGO_SETTINGS_MODULE": "shop.settings"})
-    django("migrate")
-    assert django("idempotency_purge") == "0 deleted\n"
+    python = functools.partial(run, frameworks_python(), "-W", "ignore")
+    env = {**environment(server, site), "DJANGO_SETTINGS_MODULE": "shop.settings"}
+    python("-m", "django", "migrate", cwd=tmp_path, env=env)
     assert server.value("SELECT count(*) FROM pg_extension WHERE extname = 'idempotency'",
                         database=env["PGDATABASE"]) == (edition == "extension")
-    assert "Ran 3 tests" in django("test", "shop.tests", "shop.more_tests")
+    python("-m", "pytest", "-p", "no:cacheprovider", "--nomigrations", "--tb=short", "shop/tests.py",
+           "shop/more_tests.py", cwd=tmp_path, env=env)
 
-    for script, output in (("call_app.py", "201 1 None\n201 1 true\n"),
-                           ("consumer.py", "1 False\n1 True\n")):
+    for script, output in (("call_apps.py", "201 1 None\n201 1 true\n201 2 None\n201 2 true\n"),
+                           ("consumer.py", "1 False\n1 True\n"),
+                           ("call_alembic.py", "offline 0\nonline 0\nproposed []\n")):
         env = environment(server, site)
         with server.connect(env["PGDATABASE"], "shop") as db:
             db.execute("CREATE TABLE payments (id serial, amount bigint)")
-        assert run(frameworks_python(), "-W", "ignore", script, cwd=shop, env=env) == output
+        assert python(script, cwd=shop, env=env) == output

@@ -15,7 +15,7 @@ from . import forms, purging, request
 from .coroutines import run_now
 from .errors import UsageError
 from .messages import Refusal, Request, Response, joined, sent_target
-from .options import CommonOptions, Duration, Options, Route, Secrets, Webhook
+from .options import CommonOptions, Duration, Options, Route, Secrets, Webhook, check_placement
 from .sqlalchemy.transaction import EngineTransaction
 
 __all__ = ["Idempotency"]
@@ -37,6 +37,12 @@ class Idempotency:
             raise UsageError("give engine, or session: a scoped session such as db.session")
         self.session, self.engine, self.scope, self.test_mode = session, engine, scope, test_mode
         self.defaults = defaults
+        self.wrappers: list[Any] = []
+
+    def init_app(self, app: flask.Flask) -> None:
+        """Serve no request while a decorator stands above its route's, and protects nothing."""
+        app.before_request(functools.cache(
+            lambda: check_placement(self.wrappers, list(app.view_functions.values()))))
 
     def idempotent(self, *, scope: Callable[[flask.Request], str] | None = None,
                    required: bool = True, **options: Unpack[Options]) -> Callable[[F], F]:
@@ -68,6 +74,9 @@ class Idempotency:
                 response = to_flask(run_now(exchange.respond(serve)))
                 purging.purge_in_a_thread(transaction)
                 return response
+
+            setattr(wrapper, "idempotency_route", route)
+            self.wrappers.append(wrapper)
             return wrapper
         return decorate
 

@@ -3,10 +3,11 @@
 import email.message
 import email.parser
 import hashlib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from email.utils import collapse_rfc2231_value
 from typing import IO, Any, TypeAlias
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_to_bytes
 
 Upload: TypeAlias = tuple[str, str, str]  # The file's name, its media type and its SHA-256.
 Form: TypeAlias = tuple[Mapping[str, Sequence[object]], Mapping[str, list[Upload]]]
@@ -58,10 +59,17 @@ def parse(content_type: str, body: bytes) -> Form | None:
     """The form's content, or None if it cannot be parsed or its text is not UTF-8."""
     try:
         if media_type(content_type) == URLENCODED:
-            return grouped(parse_qsl(body.decode(), keep_blank_values=True, errors="strict")), {}
+            pairs = (field.partition(b"=") for field in body.split(b"&") if field)
+            return grouped((unquoted(name), unquoted(value)) for name, _, value in pairs), {}
         return parse_multipart(delimiter_of(content_type), body)
     except ValueError:
         return None
+
+
+def unquoted(text: bytes) -> str:
+    # Unquoting takes a hundred times its input in memory, so it gets pieces that split no escape.
+    pieces = re.findall(rb"(?s).{1,65536}[^%]{0,2}", text.replace(b"+", b" "))
+    return b"".join(map(unquote_to_bytes, pieces)).decode()
 
 
 def parse_multipart(delimiter: bytes, body: bytes) -> Form:
@@ -72,7 +80,7 @@ def parse_multipart(delimiter: bytes, body: bytes) -> Form:
     fields, files = list[tuple[str, str]](), list[tuple[str, Upload]]()
     for part in parts:
         head, content = part.split(b"\r\n\r\n", 1)
-        if len(head) > MAX_HEAD or head.count(b";") > 20:
+        if len(head) > MAX_HEAD or head.count(b";") + head.count(b"\n") > 20:
             raise ValueError("a part's headers would be slow to parse")
         headers = email.parser.HeaderParser().parsestr(head.decode().lstrip(" \t\r\n"))
         name, file_name = (headers.get_param(parameter, header="content-disposition")

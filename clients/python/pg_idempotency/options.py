@@ -56,7 +56,7 @@ def interval(name: str, duration: Duration | None) -> str | None:
     """A duration as PostgreSQL's text for an interval."""
     if isinstance(duration, timedelta):
         return f"{duration.total_seconds():f} s"
-    if duration is None or isinstance(duration, str):
+    if duration is None or isinstance(duration, str) and not duration.strip().isdecimal():
         return duration
     raise TypeError(f"{name} must be a timedelta or text such as '30 s', as {duration!r} does not "
                     "say its unit")
@@ -135,6 +135,20 @@ class Route:
         if self.final_sees_body:
             return bool(self.final(response.status, response.decoded()[1]))
         return bool(self.final(response.status))
+
+
+def route_of(handler: object) -> Route | None:
+    """The options of a handler that has been wrapped."""
+    return getattr(handler, "idempotency_route", None)
+
+
+def check_placement(wrappers: Sequence[Any], handlers: Sequence[Any]) -> None:
+    """A decorator above the route's makes a wrapper that the framework never calls."""
+    protected = [inspect.unwrap(handler) for handler in handlers if route_of(handler)]
+    for wrapper in wrappers:
+        if wrapper.__wrapped__ in handlers and inspect.unwrap(wrapper) not in protected:
+            raise UsageError(f"{wrapper.__name__} is not protected: put the decorator of "
+                             "pg_idempotency below that of the route")
 
 
 def isolation_level(name: object) -> str:

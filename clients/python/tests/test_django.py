@@ -4,40 +4,24 @@ import contextlib
 import hmac
 import io
 import json
-import os
 import time
 from urllib.parse import urlencode
 
-import django
 import psycopg
 import pytest
-from django.conf import settings
 from django.core.management import CommandError, call_command
 from django.db import DatabaseError, connection, transaction
 from django.http import HttpResponse, JsonResponse
-from django.test import Client, TestCase, override_settings
+from django.test import TestCase, override_settings
 from django.test.client import MULTIPART_CONTENT, encode_multipart
-from django.urls import clear_url_caches, path
 
+from django_site import ALICE, api, execute, insert, is_replay, needs_psycopg3, pay, serve
 from pg_idempotency import UsageError
 from pg_idempotency.django import finish_abandoned, idempotent, jobs, leased, webhook
 
-settings.configure(
-    SECRET_KEY="test", ALLOWED_HOSTS=["*"], ROOT_URLCONF=__name__,
-    INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "pg_idempotency.django"],
-    DATABASES={"default": {"ENGINE": "django.db.backends.postgresql",
-                           "NAME": os.environ["PGDATABASE"]}})
-django.setup()
-
-from rest_framework.decorators import api_view  # noqa: E402
-from rest_framework.response import Response  # noqa: E402
-from rest_framework.views import APIView  # noqa: E402
-
-urlpatterns = []
-ALICE = {"scope": lambda request: "alice"}
-
-needs_psycopg3 = pytest.mark.skipif(os.environ.get("IDEM_DRIVER") == "psycopg2",
-                                    reason="psycopg2 neither pipelines nor binds parameters")
+# REST framework reads the settings when it is imported.
+from rest_framework.decorators import api_view
+from rest_framework.response import Response
 
 
 @pytest.fixture(autouse=True)
@@ -48,38 +32,6 @@ def forget_jobs():
 @pytest.fixture
 def atomic_requests(monkeypatch):
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
-
-
-def serve(view, **options):
-    """Make a view the site's only one, and return a function that sends it a request."""
-    urlpatterns[:] = [path("", view)]
-    clear_url_caches()
-    client = Client(headers={"Idempotency-Key": "k"}, **options)
-    return lambda data="{}", kind="application/json", method="POST", **extra: client.generic(
-        method, "/", data, kind, **extra)
-
-
-def execute(sql, *parameters):
-    with connection.cursor() as cursor:
-        cursor.execute(sql, parameters or None)
-        return cursor.fetchall() if cursor.description else None
-
-
-def insert(note="paid"):
-    execute("INSERT INTO payments (note) VALUES (%s)", note)
-
-
-def pay(*arguments):
-    insert()
-    return JsonResponse({}, status=201)
-
-
-def api(method):
-    return type("View", (APIView,), {"authentication_classes": [], "post": method}).as_view()
-
-
-def is_replay(response):
-    return response.get("Idempotent-Replayed") == "true"
 
 
 @needs_psycopg3

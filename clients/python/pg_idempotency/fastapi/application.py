@@ -1,6 +1,5 @@
 """What a decorator cannot do in FastAPI, which reads a body before it calls any dependency."""
 
-import inspect
 from typing import Any
 
 import fastapi
@@ -8,16 +7,15 @@ from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .. import forms, openapi
-from ..errors import UsageError
 from ..messages import Refusal
-from ..options import Outcome, Route
+from ..options import Outcome, Route, check_placement, route_of
 from .exchange import FORM_BYTES, IS_READING, request_of, to_fastapi
 from .rendering import routes_of
 
 
 def protect(app: fastapi.FastAPI, wrappers: list[Any]) -> None:
     def start(app: ASGIApp, owner: fastapi.FastAPI = app) -> ASGIApp:
-        check_routes(owner, wrappers)
+        check_placement(wrappers, [getattr(it, "endpoint", None) for it in routes_of(owner)])
         return lambda scope, receive, send: (
             Delivery(scope, receive, send).through(app) if scope["type"] == "http"
             else app(scope, receive, send))
@@ -36,19 +34,6 @@ def protect(app: fastapi.FastAPI, wrappers: list[Any]) -> None:
         return built
 
     setattr(app, "openapi", document)
-
-
-def route_of(endpoint: object) -> Route | None:
-    return getattr(endpoint, "idempotency_route", None)
-
-
-def check_routes(app: fastapi.FastAPI, wrappers: list[Any]) -> None:
-    endpoints = [it.endpoint for it in routes_of(app) if getattr(it, "endpoint", None)]
-    protected = {inspect.unwrap(it) for it in endpoints if route_of(it)}
-    for wrapper in wrappers:
-        if wrapper.__wrapped__ in endpoints and inspect.unwrap(wrapper) not in protected:
-            raise UsageError(f"{wrapper.__name__} is not protected: put the decorator of "
-                             "pg_idempotency below that of the route")
 
 
 class Delivery:

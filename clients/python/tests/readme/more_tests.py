@@ -1,29 +1,77 @@
-"""The views that the README's own test does not call, with real commits."""
+"""What the README's own test does not call, with real commits."""
 
 import hmac
 import json
 import time
 
-from django.contrib.auth.models import User
-from django.test import TransactionTestCase
+import pytest
+from django.core.management import call_command
+from django.db import connection
+from drf_spectacular.generators import SchemaGenerator
+from opentelemetry import metrics
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from .models import Payment
+from .models import Attempt, Payment
+from .tasks import record_payment
+
+pytestmark = pytest.mark.usefixtures("real_commits")
+
+reader = InMemoryMetricReader()
+metrics.set_meter_provider(MeterProvider([reader]))
 
 
-class Views(TransactionTestCase):
-    def test_a_payment_is_made_once(self) -> None:
-        self.client.force_login(User.objects.create(username="bob"))
-        answers = [self.client.post("/pay", {"amount": amount}, headers={"Idempotency-Key": "k1"})
-                   for amount in (4200, 4200, 9900)]
-        self.assertEqual([answer.status_code for answer in answers], [201, 201, 422])
-        self.assertEqual(Payment.objects.count(), 1)
+@pytest.fixture
+def post(client, django_user_model):
+    """The user and the key are the same in each test, so a key that survived would replay."""
+    client.force_login(django_user_model.objects.create(pk=1, username="bob"))
+    return lambda url, **data: client.post(url, data, headers={"Idempotency-Key": "k1"})
 
-    def test_an_event_is_handled_once(self) -> None:
-        body = json.dumps({"id": "evt_1", "data": {"object": {"id": "ch_1", "amount": 4200}}})
-        now = int(time.time())
-        for secret, status in ((b"wrong", 400), (b"whsec_test", 200), (b"whsec_test", 200)):
-            signature = hmac.new(secret, f"{now}.{body}".encode(), "sha256").hexdigest()
-            answer = self.client.post("/stripe_event", body, "application/json",
-                                      headers={"Stripe-Signature": f"t={now},v1={signature}"})
-            self.assertEqual(answer.status_code, status)
-        self.assertEqual(Payment.objects.count(), 1)
+
+@pytest.mark.parametrize("url", ["/pay", "/pay_and_tell", "/ninja/payments?amount=4200"])
+def test_a_payment_is_made_once(post, url, capsys):
+    assert [post(url, amount=amount).status_code for amount in (42, 42, 99)] == [201, 201, 422]
+    assert Payment.objects.count() == 1
+    assert Attempt.objects.count() == capsys.readouterr().out.count("paid") == ("tell" in url)
+
+
+def test_an_event_is_handled_once(client):
+    body = json.dumps({"id": "evt_1", "data": {"object": {"id": "ch_1", "amount": 4200}}})
+    now = int(time.time())
+    for secret, status in ((b"wrong", 400), (b"whsec_test", 200), (b"whsec_test", 200)):
+        signature = hmac.new(secret, f"{now}.{body}".encode(), "sha256").hexdigest()
+        answer = client.post("/stripe_event", body, "application/json",
+                             headers={"Stripe-Signature": f"t={now},v1={signature}"})
+        assert answer.status_code == status
+    assert Payment.objects.count() == 1
+
+
+def test_a_task_that_is_delivered_again_runs_once():
+    first, again, other = (record_payment.apply([4200], task_id=name).get() for name in "aab")
+    assert (first == again != other, Payment.objects.count()) == (True, 2)
+
+
+def test_outcomes_reach_opentelemetry(post):
+    for _ in range(2):
+        post("/pay", amount=42)
+    (metric,) = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    assert {("pay", "committed"), ("pay", "replayed")} <= {
+        (point.attributes["route"], point.attributes["outcome"])
+        for point in metric.data.data_points}
+
+
+def test_the_header_and_the_refusals_are_in_the_document():
+    operations = {path: it["post"] for path, it in SchemaGenerator().get_schema()["paths"].items()}
+    assert {path: ([parameter["name"] for parameter in it.get("parameters", [])],
+                   "409" in it["responses"]) for path, it in operations.items()} == {
+        "/method": (["Idempotency-Key"], True), "/function": (["X-Key"], True),
+        "/plain": ([], False)}
+
+
+def test_every_migrate_installs_again(post):
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT count(*) FROM pg_extension WHERE extname = 'idempotency'")
+        cursor.execute("DROP EXTENSION idempotency" if cursor.fetchone()[0]
+                       else "DROP FUNCTION idem_http_final CASCADE")
+    call_command("migrate", verbosity=0)
+    assert post("/pay", amount=42).status_code == 201

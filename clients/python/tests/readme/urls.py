@@ -1,6 +1,25 @@
 from importlib import import_module
 
 from django.urls import path
+from rest_framework.decorators import api_view
+from rest_framework.views import APIView
+
+from pg_idempotency.django import idempotent
 
 views = import_module("shop.views")
-urlpatterns = [path(name, getattr(views, name)) for name in ("pay", "pay_by_card", "stripe_event")]
+
+
+class Method(APIView):
+    @idempotent()
+    def post(self, request: object) -> None:
+        pass
+
+
+urlpatterns = [
+    *(path(name, getattr(views, name))
+      for name in ("pay", "pay_and_tell", "pay_by_card", "stripe_event")),
+    path("ninja/", import_module("shop.api").api.urls),
+    path("method", Method.as_view()),
+    path("function", api_view(["POST"])(idempotent(header="X-Key")(lambda request: None))),
+    path("plain", api_view(["POST"])(lambda request: None)),
+]
