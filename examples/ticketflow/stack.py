@@ -34,7 +34,7 @@ The cached catalogue, in the current version and in the deprecated one:
   curl -i {api}/api/v2/events/
   curl -i {api}/api/v1/events/ {alice}
 
-To run the management commands api_usage, idempotency_finish and idempotency_purge:
+To run the management commands api_usage and idempotency_finish:
 
   (. {env_file}; {python} {manage} api_usage v1)
 

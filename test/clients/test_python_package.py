@@ -107,8 +107,8 @@ def test_the_readmes_examples_run(installed, servers, tmp_path, way, edition):
     python("-m", "django", "migrate", cwd=tmp_path, env=env)
     assert server.value("SELECT count(*) FROM pg_extension WHERE extname = 'idempotency'",
                         database=env["PGDATABASE"]) == (edition == "extension")
-    python("-m", "pytest", "-p", "no:cacheprovider", "--nomigrations", "--tb=short", "shop/tests.py",
-           "shop/more_tests.py", cwd=tmp_path, env=env)
+    python("-m", "pytest", "-p", "no:cacheprovider", "--nomigrations", "--tb=short",
+           "shop/tests.py", "shop/more_tests.py", cwd=tmp_path, env=env)
 
     for script, output in (("call_apps.py", "201 1 None\n201 1 true\n201 2 None\n201 2 true\n"),
                            ("consumer.py", "1 False\n1 True\n"),

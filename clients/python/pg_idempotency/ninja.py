@@ -1,5 +1,6 @@
 """Django Ninja.  The decorators go below the operation's, and run after its authentication."""
 
+import copy
 import functools
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, TypeVar
@@ -98,7 +99,11 @@ def wrap(route: Route, scope: Callable[[Any], str] | None, using: str, serve: re
             return exchange.resume(exchange.serving.send, None)
 
         def document(operation: Any) -> None:
-            operation.openapi_extra = openapi.describe(dict(operation.openapi_extra or {}), route)
+            extra = openapi.describe(copy.deepcopy(operation.openapi_extra or {}), route)
+            # Ninja merges these into its own responses, whose statuses are numbers.
+            extra["responses"] = {int(status) if str(status).isdecimal() else status: response
+                                  for status, response in extra.get("responses", {}).items()}
+            operation.openapi_extra = extra
 
         contribute_operation_callback(wrapper, document)
         return decorate_view(finishing)(wrapper)

@@ -124,7 +124,7 @@ CREATE_EXTENSION = Statement("CREATE EXTENSION idempotency")
 
 def install_offline(script: str, version: str) -> str:
     """A statement that chooses as install() does, for a script that someone runs later."""
-    return f"""DO $install$
+    return f"""DO $pg_idempotency$
 DECLARE
     ours CONSTANT integer[] := string_to_array('{version}', '.');
     present record;
@@ -144,5 +144,5 @@ BEGIN
         {CREATE_EXTENSION.sql};
         RETURN;
     END IF;
-    EXECUTE $script${script}$script$;
-END $install$"""
+    EXECUTE $portable_edition${script}$portable_edition$;
+END $pg_idempotency$"""

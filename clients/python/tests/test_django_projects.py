@@ -100,7 +100,11 @@ def test_the_setting_gives_every_route_its_defaults():
 
 
 def test_the_timeout_cancels_a_query_and_the_next_request_connects_again(notes):
-    view = idempotent(**ALICE, timeout="200 ms")(lambda _: insert() or execute("SELECT pg_sleep(60)"))
+    @idempotent(**ALICE, timeout="200 ms")
+    def view(request):
+        insert()
+        execute("SELECT pg_sleep(60)")
+
     assert serve(view)().json()["code"] == "timeout"
     assert serve(idempotent(**ALICE)(pay))(headers={"Idempotency-Key": "other"}).status_code == 201
     assert notes() == ["paid"]

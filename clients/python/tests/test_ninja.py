@@ -48,7 +48,7 @@ def send(api):
                          headers={"Idempotency-Key": "k", "Authorization": "token"})
 
 
-def test_a_value_is_rendered_by_its_schema_and_a_revoked_user_gets_no_replay(api, router, users, db):
+def test_a_value_is_rendered_and_a_revoked_user_gets_no_replay(api, router, users, db):
     @router.post("/pay", response={201: Receipt})
     @idempotent()
     def pay(request):

@@ -46,6 +46,7 @@ def frameworks(folder: Path) -> list[Framework]:
     gunicorn = python(f"gunicorn django_shop --bind 127.0.0.1:$PORT --threads {CLIENTS} "
                       "--preload --no-control-socket")
     uvicorn = python("uvicorn fastapi_shop:app --port $PORT")
+    fastapi = [*USUAL, ("the package, a handler that uses the engine", "extension", "/ambient")]
     return [
         Framework("Express", ["node", node_tree() / "test/bench/packages/express.mjs"],
                   [*USUAL, ("the package, a handler that uses the pool", "extension", "/ambient"),
@@ -55,9 +56,9 @@ def frameworks(folder: Path) -> list[Framework]:
         Framework("Go, pgx", [go_shop(folder)], USUAL),
         Framework("Django", gunicorn,
                   [*USUAL, ("the package, inside `ATOMIC_REQUESTS`", "extension", "/nested")]),
-        Framework("FastAPI", uvicorn, USUAL),
+        Framework("FastAPI", uvicorn, fastapi),
         Framework("FastAPI, async", uvicorn,
-                  [(name, edition, "/async" + path) for name, edition, path in USUAL])]
+                  [(name, edition, "/async" + path) for name, edition, path in fastapi])]
 
 
 class Stores:

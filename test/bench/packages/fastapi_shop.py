@@ -75,6 +75,20 @@ async def pay_and_commit_async(db: AsyncDb, order: Order) -> Receipt:
         return await pay_async(db, order)
 
 
+def pay_through_the_engine(order: Order) -> Receipt:
+    with Session(engine) as db, db.begin():
+        return pay(db, order)
+
+
+async def pay_through_the_engine_async(order: Order) -> Receipt:
+    async with AsyncSession(async_engine) as db, db.begin():
+        return await pay_async(db, order)
+
+
+app.post("/ambient", status_code=201)(
+    Idempotency(engine=engine, scope=caller).idempotent()(pay_through_the_engine))
+app.post("/async/ambient", status_code=201)(
+    Idempotency(engine=async_engine, scope=caller).idempotent()(pay_through_the_engine_async))
 app.post("/idempotent", status_code=201)(
     Idempotency(session=session, scope=caller).idempotent()(pay))
 app.post("/async/idempotent", status_code=201)(

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy
 from sqlalchemy import event
-from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
+from sqlalchemy.orm import Session
 
 from .. import queries
 from ..ambient import To, current
@@ -66,7 +66,7 @@ class EngineTransaction(Transaction):
             while begun:  # Their transactions cannot become ours.
                 commit_keeping_objects(begun.pop())
         self.is_inherited = bool(begun)
-        self.inherited = [innermost(session) for session in begun]
+        self.inherited = [session.get_nested_transaction() for session in begun]
 
         self.cleanup = contextlib.ExitStack()
         if self.is_nested:
@@ -125,13 +125,11 @@ class EngineTransaction(Transaction):
 
     def commit_sessions(self) -> None:
         for session in self.sessions:
-            if not (begun := innermost(session)):
-                continue
-            if (begun.origin is not SessionTransactionOrigin.AUTOBEGIN
-                    and begun not in self.inherited):
-                raise UsageError("the handler answered inside a transaction that it had begun, and "
-                                 "had not committed")
-            session.commit()
+            if session.get_nested_transaction() not in (None, *self.inherited):
+                raise UsageError("the handler answered inside a nested transaction that it had not "
+                                 "committed")
+            if session.in_transaction():
+                session.commit()
         if self.is_nested:  # A test's session commits a savepoint of its own, and not its member.
             self.pooled.commit()
         if any(has_changes(session) for session in self.others if self.is_ours(session)):
@@ -192,10 +190,6 @@ def unavailable_on_error() -> Iterator[None]:
                 type(error).__module__.startswith("asyncpg")):
             raise Unavailable("no connection could be had") from error
         raise
-
-
-def innermost(session: Session) -> SessionTransaction | None:
-    return session.get_nested_transaction() or session.get_transaction()
 
 
 def has_changes(session: Session) -> bool:
