@@ -56,8 +56,7 @@ class Instance:
 def packages() -> list[Package]:
     pattern = "conformance/peers/run" if ON_PEERS else "*/conformance/run"
     return [Package(script.parents[1].name, script, **json.loads(run(script, "describe")))
-            for script in sorted((ROOT / "clients").glob(pattern))
-            if "describe" in script.read_text()]
+            for script in sorted((ROOT / "clients").glob(pattern))]
 
 
 @functools.cache

@@ -72,7 +72,7 @@ class Site:
         """The row of the test's key, or None."""
         return row(self.db, f"""
             SELECT scope, operation, fingerprint, status, headers, body_binary, token, attempt,
-                   progress, nullif(lapses_at, 'infinity') AS lapses_at
+                   progress, lapses_at
             FROM idem_store.keys WHERE {OWN_KEY} ORDER BY kind DESC""", self.key)
 
     def job(self) -> Any:
@@ -95,7 +95,8 @@ class Site:
                         (self.key, *arguments))
 
     def pass_time(self, interval: str) -> None:
-        """Move the times of every key back, and those in a job's state."""
+        """Move the times of every key back, and those in a job's state.  A time in the far future
+        is the mark of a parked job or of its steps, and stays."""
         self.db.execute("""
             UPDATE idem_store.keys
             SET created_at = created_at - ago, expires_at = expires_at - ago,
@@ -104,7 +105,8 @@ class Site:
                     SELECT coalesce(jsonb_object_agg(name, (progress ->> name)::timestamptz - ago),
                                     '{}')
                     FROM unnest('{deadline,due}'::text[]) AS name WHERE progress ? name)
-            FROM CAST(%s AS interval) AS ago""", (interval,))
+            FROM CAST(%s AS interval) AS ago
+            WHERE (greatest(lapses_at, expires_at) < '9000-01-01') IS NOT FALSE""", (interval,))
 
     def lapse(self) -> None:
         """Let enough time pass for a lease to lapse and for the finisher's next try."""

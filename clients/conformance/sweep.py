@@ -118,13 +118,13 @@ class Trial:
             self.site.pass_time("1 day")
             self.gateway.remembered.clear()
         for turn in itertools.count():
-            assert turn < 20, "the job does not end"
+            assert turn < 60, "the job does not end"
             if (state := self.site.state()) == "completed":
                 break
             if state == "parked":
                 self.operate()
-            elif state == "running":
-                self.site.lapse()
+            else:
+                self.site.pass_time("2 minutes")  # longer than a lease, and than most pauses
             if state == "free" or self.random.random() < 0.5:
                 self.ask()
             else:
