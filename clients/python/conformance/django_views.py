@@ -18,7 +18,8 @@ from rest_framework.views import APIView
 
 import shop
 from pg_idempotency import outside
-from pg_idempotency.django import idempotent, webhook
+from pg_idempotency.django import finish_abandoned, idempotent, inbox, leased, webhook
+from scripted import JOBS, Framework
 
 switch: contextvars.ContextVar[str | None] = contextvars.ContextVar("switch")
 
@@ -126,11 +127,40 @@ def hook(request: HttpRequest) -> JsonResponse:
     return JsonResponse({"id": payment["id"]}, status=shop.status_for(switch.get(), 200))
 
 
+def execute(db: Any, sql: str) -> None:
+    with db.cursor() as cursor:
+        cursor.execute(sql)
+
+
+framework = Framework(
+    lambda note, switch: Payment.objects.create(note=note, switch=switch).pk, execute,
+    lambda body, status, headers: JsonResponse(body, status=status, headers=headers, safe=False),
+    exceptions.PermissionDenied)
+
+
+def input_of(request: Any) -> object:
+    if switch.get():
+        pay("input")
+    return framework.input_of(json.loads(request.body), switch.get())
+
+
+def finish(request: HttpRequest) -> JsonResponse:
+    finish_abandoned()
+    return JsonResponse({})
+
+
 def api(view: Callable[[Request], object]) -> Any:
     return api_view(["GET", "POST", "PATCH"])(authentication_classes([Bearer])(view))
 
 
+without_api = [
+    path("inbox", inbox("event", **shop.WEBHOOK)(framework.job)),
+    path("finish", finish),
+]
 urlpatterns = [
+    *without_api,
+    *(path(route, api(leased(name, framework.job, **options)(input_of)))
+      for route, (name, options) in JOBS.items()),
     *(re_path(f"^{route}(?:/|$)", api(idempotent(
         **shop.options(route, lambda request: {"note": note_of(request)}))(payments)))
       for route in shop.OPTIONS),

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import json
 import os
 from typing import Annotated, Any, AsyncIterator, Callable, Iterator
 
@@ -11,14 +12,15 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 import shop
 from pg_idempotency import InProgress, Mismatch, UsageError, once_async
 from pg_idempotency.fastapi import Idempotency
-from tables import POOL, obey_switch, pay, switch
+from scripted import JOBS, Framework
+from tables import POOL, obey_switch, pay, pay_and_commit, switch
 
 DRIVER = {"fastapi": "psycopg2", "fastapi-async": "psycopg",
           "fastapi-asyncpg": "asyncpg"}[os.environ["ADAPTER"]]
@@ -176,3 +178,40 @@ app.post("/once")(once if IS_ASYNC else once_sync)
 def hook(db: Db, body: Annotated[bytes, Depends(whole_body)]) -> Response:
     payment = pay(db, Note.model_validate_json(body).note)
     return JSONResponse({"id": payment["id"]}, shop.status_for(switch.get(), 200))
+
+
+def pay_in_a_new_session(note: str, switch: str | None) -> int:
+    with Session(engine) as db:
+        return pay_and_commit(db, note, switch)
+
+
+async def pay_in_a_new_async_session(note: str, switch: str | None) -> int:
+    async with AsyncSession(engine) as db:
+        return await db.run_sync(pay_and_commit, note, switch)
+
+
+framework = Framework(pay_in_a_new_async_session if IS_ASYNC else pay_in_a_new_session,
+                      lambda db, sql: db.execute(text(sql)), JSONResponse,
+                      lambda: HTTPException(403))
+job: Callable[[Any], Any] = framework.async_job if IS_ASYNC else framework.job
+
+
+@endpoint
+def input_of(db: Db, body: Annotated[bytes, Depends(whole_body)]) -> Any:
+    if switch.get():
+        pay(db, "input")
+    return framework.input_of(json.loads(body), switch.get())
+
+
+def finish_sync(db: Db) -> None:
+    idempotency.finish_abandoned(db)
+
+
+async def finish(db: Db) -> None:
+    await idempotency.finish_abandoned_async(db)
+
+
+for route, (name, options) in JOBS.items():
+    app.post(f"/{route}")(idempotency.leased(name, job, **options)(input_of))
+app.post("/inbox")(idempotency.inbox("event", **shop.WEBHOOK)(job))
+app.post("/finish")(finish if IS_ASYNC else finish_sync)

@@ -6,10 +6,13 @@ from typing import Any
 
 from flask import Flask, Response, abort, g, jsonify, request
 from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy import text
+from werkzeug.exceptions import Forbidden
 
 import shop
 from pg_idempotency.flask import Idempotency
-from tables import POOL, obey_switch, pay, switch
+from scripted import JOBS, Framework
+from tables import POOL, obey_switch, pay, pay_and_commit, switch
 
 app = Flask(__name__)
 app.config.update(SQLALCHEMY_DATABASE_URI="postgresql+psycopg://", SQLALCHEMY_ENGINE_OPTIONS=POOL)
@@ -79,8 +82,8 @@ def raw() -> Response:
 @app.post("/form")
 @idempotency.idempotent()
 def form() -> Any:
-    text = request.files["file"].read().decode() if "file" in request.files else ""
-    return pay(db.session, request.form["note"] + text), 201
+    file = request.files["file"].read().decode() if "file" in request.files else ""
+    return pay(db.session, request.form["note"] + file), 201
 
 
 @app.post("/webhook")
@@ -97,3 +100,25 @@ def once() -> Any:
                            functools.partial(pay, db.session))
     db.session.commit()
     return answer
+
+
+framework = Framework(functools.partial(pay_and_commit, db.session),
+                      lambda session, sql: session.execute(text(sql)),
+                      lambda body, status, headers: (jsonify(body), status, headers), Forbidden)
+
+
+def input_of() -> object:
+    if switch.get():
+        pay(db.session, "input")
+    return framework.input_of(request.get_json(), switch.get())
+
+
+for route, (name, options) in JOBS.items():
+    app.post(f"/{route}", endpoint=name)(idempotency.leased(name, framework.job, **options)(input_of))
+app.post("/inbox")(idempotency.inbox("event", **shop.WEBHOOK)(framework.job))
+
+
+@app.post("/finish")
+def finish() -> Any:
+    idempotency.finish_abandoned()
+    return {}

@@ -12,7 +12,8 @@ from ninja.errors import HttpError
 import django_views
 import shop
 from django_views import pay, switch, unusual_response
-from pg_idempotency.ninja import idempotent, webhook
+from pg_idempotency.ninja import idempotent, leased, webhook
+from scripted import JOBS
 
 
 def bearer(request: HttpRequest) -> object:
@@ -83,4 +84,8 @@ def hook(request: HttpRequest, body: Note) -> Any:
     return shop.status_for(switch.get(), 200), {"id": payment["id"]}
 
 
-urlpatterns = [path("once", django_views.api(django_views.once)), path("", api.urls)]
+for route, (name, options) in JOBS.items():
+    api.post(f"/{route}")(leased(name, django_views.framework.job, **options)(django_views.input_of))
+
+urlpatterns = [path("once", django_views.api(django_views.once)), *django_views.without_api,
+               path("", api.urls)]

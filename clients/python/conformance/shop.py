@@ -7,6 +7,7 @@ import urllib.request
 from typing import Any, NamedTuple
 
 import brotli
+import httpx
 
 from pg_idempotency import InProgress, Mismatch, after_commit, is_final, once
 
@@ -53,6 +54,13 @@ def gateway(path: str, key: str = "", body: object = {}) -> Any:
                                      json.dumps(body).encode(), {"Idempotency-Key": key, **JSON})
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
         return json.load(answer)
+
+
+async def gateway_async(path: str, key: str, body: object) -> Any:
+    async with httpx.AsyncClient(timeout=None, trust_env=False, verify=False) as client:
+        answer = await client.post(f"{os.environ['GATEWAY_URL']}/{path}", content=json.dumps(body),
+                                   headers={"Idempotency-Key": key, **JSON})
+        return answer.raise_for_status().json()
 
 
 def status_for(switch: str | None, usual: int) -> int:

@@ -33,6 +33,20 @@ def pay(db: Session, note: str) -> dict[str, Any]:
     return {"id": payment.id, "note": note}
 
 
+def pay_and_commit(db: Session, note: str, switch: str | None) -> int:
+    """As a repository would, which knows nothing of jobs."""
+    payment = Payment(note=note, switch=switch)
+    db.add(payment)
+    try:
+        db.flush()
+        id = payment.id
+        db.commit()
+    except Exception:
+        db.rollback()
+        raise
+    return id
+
+
 def obey_switch(db: Session) -> None:
     """Do what the switch asks of the database."""
     if (do := switch.get()) in shop.SQL:

@@ -3,7 +3,7 @@
 from .ambient import after_commit, outside
 from .errors import IdempotencyError, InProgress, LeaseLost, Mismatch, UsageError
 from .installing import install, install_async
-from .leases import AsyncLease, Finished, Lease
+from .jobs import AsyncLease, Finished, Lease
 from .messages import is_final
 from .options import Options, Outcome
 from .plain import Result, once, once_async

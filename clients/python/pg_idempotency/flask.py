@@ -1,10 +1,11 @@
 """Flask with SQLAlchemy, or with Flask-SQLAlchemy."""
 
+import contextlib
 import functools
 import inspect
 import io
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Callable
+from typing import Any, TypeAlias, TypeVar
 
 import flask
 from typing_extensions import Unpack
@@ -14,6 +15,7 @@ from werkzeug.wrappers import Response as WerkzeugResponse
 from . import forms, purging, request
 from .coroutines import run_now
 from .errors import UsageError
+from .jobs import Finished, Job, Lease, Open, Worker, finish_due, serving
 from .messages import Refusal, Request, Response, joined, sent_target
 from .options import CommonOptions, Duration, Options, Route, Secrets, Webhook, check_placement
 from .sqlalchemy.transaction import EngineTransaction
@@ -21,6 +23,7 @@ from .sqlalchemy.transaction import EngineTransaction
 __all__ = ["Idempotency"]
 
 F = TypeVar("F", bound=Callable[..., Any])
+Work: TypeAlias = Callable[[Lease], Any]
 
 
 class Idempotency:
@@ -37,6 +40,7 @@ class Idempotency:
             raise UsageError("give engine, or session: a scoped session such as db.session")
         self.session, self.engine, self.scope, self.test_mode = session, engine, scope, test_mode
         self.defaults = defaults
+        self.jobs: dict[str, Job] = {}
         self.wrappers: list[Any] = []
 
     def init_app(self, app: flask.Flask) -> None:
@@ -55,6 +59,43 @@ class Idempotency:
         """Verify a delivery, and run the view once for each event."""
         hook = Webhook(scope, provider, secrets, tolerance)
         return self._wrap(Route.of_webhook(hook, self.defaults, options), None, request.serve)
+
+    def leased(self, name: str, work: Work, *, lease: Duration | None = None,
+               deadline: Duration | None = None, scope: Callable[[flask.Request], str] | None = None,
+               **options: Unpack[Options]) -> Callable[[F], F]:
+        """Start a job, and run work(lease) with what the view returns as its input."""
+        job = Job(name, work, from_flask, Route.of_job(self.defaults, options), lease, deadline)
+        return self._wrap(job.route, scope, job.register(self.jobs).serve)
+
+    def inbox(self, name: str, *, scope: str | Callable[[flask.Request], str], provider: str,
+              secrets: Secrets | Callable[..., Secrets], tolerance: Duration | None = None,
+              lease: Duration | None = None, deadline: Duration | None = None,
+              **options: Unpack[CommonOptions]) -> Callable[[Work], Any]:
+        """Make a view of a job.  It acknowledges each verified event, the job's input."""
+        hook = Webhook(scope, provider, secrets, tolerance)
+        route = Route.of_webhook(hook, self.defaults, options)
+
+        def decorate(work: Work) -> Any:
+            job = Job(name, work, from_flask, route, lease, deadline).register(self.jobs)
+            serve = serving(job, lambda _: self._opening(flask.current_app.app_context))
+            return self._wrap(route, None, serve)(work)
+        return decorate
+
+    def finish_abandoned(self) -> list[Finished]:
+        """Try each job that is due, once.  Call it in an application context."""
+        return run_now(finish_due(self.jobs, self._opening(contextlib.nullcontext)))
+
+    def worker(self, app: flask.Flask, *, concurrency: int = 4,
+               interval: Duration = "1 s") -> Worker:
+        """A worker that finishes jobs until it is stopped, each in an application context."""
+        return Worker(self.jobs, self._opening(app.app_context), concurrency, interval)
+
+    def _opening(self, context: Callable[[], contextlib.AbstractContextManager[object]]) -> Open:
+        @contextlib.asynccontextmanager
+        async def open(route: Route) -> AsyncIterator[EngineTransaction]:
+            with context():
+                yield EngineTransaction(route, self.test_mode, self.engine, [self.session])
+        return open
 
     def _wrap(self, route: Route, scope: Callable[[flask.Request], str] | None,
               serve: request.Serve) -> Callable[[Any], Any]:

@@ -12,14 +12,14 @@ from ninja.utils import contribute_operation_callback
 from typing_extensions import Unpack
 
 from . import openapi, request
-from .django import check_view, defaults, scope_of_user
+from .django import Work, check_view, defaults, job_of, scope_of_user
 from .django.exchange import DjangoExchange, from_response, to_response
 from .django.transaction import DjangoTransaction
 from .errors import UsageError
 from .messages import Response
 from .options import CommonOptions, Duration, Options, Route, Secrets, Webhook
 
-__all__ = ["idempotent", "user_scope", "webhook"]
+__all__ = ["idempotent", "leased", "user_scope", "webhook"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -122,3 +122,11 @@ def webhook(*, scope: str | Callable[[Any], str], provider: str,
     """Verify a delivery, and run the operation once for each event."""
     hook = Webhook(scope, provider, secrets, tolerance)
     return wrap(Route.of_webhook(hook, defaults(), options), None, using, request.serve)
+
+
+def leased(name: str, work: Work, *, lease: Duration | None = None,
+           deadline: Duration | None = None, scope: Callable[[Any], str] = user_scope,
+           using: str = DEFAULT_DB_ALIAS, **options: Unpack[Options]) -> Callable[[F], F]:
+    """Start a job, and run work(lease) with what the operation returns as its input."""
+    job = job_of(name, work, Route.of_job(defaults(), options), lease, deadline, using)
+    return wrap(job.route, scope, using, job.serve, durable=True)

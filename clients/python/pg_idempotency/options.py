@@ -121,6 +121,11 @@ class Route:
                        if name in CommonOptions.__annotations__ and name != "ttl"}
         return cls(common | options, webhook=webhook)
 
+    @classmethod
+    def of_job(cls, defaults: Options, options: Options) -> "Route":
+        """A job's key must outlive the gateway's memory, whatever ttl the other routes have."""
+        return cls(defaults | {"ttl": None} | options)
+
     def report(self, outcome: Outcome) -> None:
         try:
             if self.on_outcome:

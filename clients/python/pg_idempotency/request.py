@@ -38,6 +38,7 @@ class Exchange(ABC):
         self.outcome: str | None = None  # Unless this is set, the transaction's end says it.
         self.scope: str | None = None
         self.key: str | None = None
+        self.error: BaseException | None = None  # One that was answered, and so is not raised.
         self.description: Any = None
 
     @abstractmethod
@@ -80,7 +81,8 @@ class Exchange(ABC):
         finally:
             outcome = self.outcome or ("committed" if transaction.committed else "rolled_back")
             self.route.report(Outcome(self.name, outcome, response.status if response else None,
-                                      time.monotonic() - start, self.scope, self.key, failure))
+                                      time.monotonic() - start, self.scope, self.key,
+                                      failure or self.error))
         return response
 
     def answer_for(self, error: BaseException) -> Response | None:

@@ -33,6 +33,7 @@ class Transaction(ABC):
     handle: Any = None  # What the application writes through.
     pool: Hashable  # The same for all transactions on one database.
     is_async = False
+    has_one_connection = False  # All of the application's queries use the transaction's own.
 
     def __init__(self, route: Route, test_mode: bool) -> None:
         self.route, self.test_mode = route, test_mode
@@ -70,6 +71,12 @@ class Transaction(ABC):
 
         A spare connection can be had even when the pool is full.
         """
+
+    async def flush_sessions(self) -> None:
+        """Write what the framework has pending, and let the application go on."""
+
+    def end_thread(self) -> None:
+        """Close what the framework has opened for a thread of ours."""
 
     async def silence(self) -> None:
         """Wait for the application's running query, and refuse any more in this transaction."""

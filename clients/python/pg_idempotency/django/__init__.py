@@ -1,9 +1,10 @@
 """Django and REST framework.  The decorators take a view function or a view's method."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import AsyncIterator, Callable
+from typing import Any, TypeAlias, TypeVar, cast
 
 from django.conf import settings
 from django.core.exceptions import PermissionDenied
@@ -13,21 +14,22 @@ from django.http import HttpRequest
 from django.urls import get_resolver
 from typing_extensions import Unpack
 
-from .. import leases, request
+from .. import request
 from ..coroutines import run_now
 from ..errors import UsageError
-from ..messages import Response
-from ..options import CommonOptions, Duration, Options, Route, Secrets, Webhook, interval
+from ..jobs import Finished, Job, Lease, Open, Worker, finish_due, serving
+from ..options import CommonOptions, Duration, Options, Route, Secrets, Webhook
 from ..queries import UserScope
 from . import rest_framework
 from .exchange import DjangoExchange, from_response, is_drf, to_response
 from .transaction import DjangoTransaction
 
-__all__ = ["finish_abandoned", "idempotent", "leased", "user_scope", "webhook"]
+__all__ = ["finish_abandoned", "idempotent", "inbox", "leased", "user_scope", "webhook", "worker"]
 
 F = TypeVar("F", bound=Callable[..., Any])
+Work: TypeAlias = Callable[[Lease], Any]
 
-jobs: dict[str, dict[str, leases.Job]] = {}  # By database, then by name.
+jobs: dict[str, dict[str, Job]] = {}  # By database, then by name.
 
 
 def user_scope(request: Any) -> str:
@@ -96,20 +98,56 @@ def webhook(*, scope: str | Callable[[Any], str], provider: str,
     return wrap(Route.of_webhook(hook, defaults(), options), None, using, request.serve)
 
 
-def leased(name: str, work: Callable[[leases.Lease], Any], *, lease: Duration = "60 s",
-           scope: Callable[[Any], str] = user_scope, adopt: leases.Adopt | None = None,
+def job_of(name: str, work: Work, route: Route, lease: Duration | None, deadline: Duration | None,
+           using: str) -> Job:
+    check_view(work)
+    return Job(name, work, from_response, route, lease, deadline).register(jobs.setdefault(using, {}))
+
+
+def leased(name: str, work: Work, *, lease: Duration | None = None,
+           deadline: Duration | None = None, scope: Callable[[Any], str] = user_scope,
            using: str = DEFAULT_DB_ALIAS, **options: Unpack[Options]) -> Callable[[F], F]:
-    """Take a lease, and run work(lease) with what the view returns as its input."""
-    async def run(attempt: leases.AsyncLease) -> Response:
-        return from_response(work(leases.Lease(attempt)))
-
-    route = Route(defaults() | options)
-    job = leases.Job(name, work, interval("lease", lease), run, adopt, route)
-    return wrap(route, scope, using, job.register(jobs.setdefault(using, {})).serve, durable=True)
+    """Start a job, and run work(lease) with what the view returns as its input."""
+    job = job_of(name, work, Route.of_job(defaults(), options), lease, deadline, using)
+    return wrap(job.route, scope, using, job.serve, durable=True)
 
 
-def finish_abandoned() -> list[leases.Finished]:
-    """Run the work of each lease that has lapsed."""
-    get_resolver().url_patterns  # Importing the views registers their work.
-    return [finished for using, named in jobs.items() for finished in run_now(
-        leases.finish_abandoned(DjangoTransaction(Route({}), using, durable=True), named))]
+def inbox(name: str, *, scope: str | Callable[[Any], str], provider: str,
+          secrets: Secrets | Callable[..., Secrets], tolerance: Duration | None = None,
+          lease: Duration | None = None, deadline: Duration | None = None,
+          using: str = DEFAULT_DB_ALIAS,
+          **options: Unpack[CommonOptions]) -> Callable[[Work], Callable[[HttpRequest], Any]]:
+    """Make a view of a job.  It acknowledges each verified event, which is then the job's input."""
+    route = Route.of_webhook(Webhook(scope, provider, secrets, tolerance), defaults(), options)
+
+    def decorate(work: Work) -> Any:
+        serve = serving(job_of(name, work, route, lease, deadline, using),
+                        lambda _: opening(using, closes=True))
+        return wrap(route, None, using, serve, durable=True)(work)
+    return decorate
+
+
+def opening(using: str, closes: bool) -> Open:
+    """A thread of ours closes its connections, which Django does only after a request."""
+    @contextlib.asynccontextmanager
+    async def open(route: Route) -> AsyncIterator[DjangoTransaction]:
+        try:
+            yield DjangoTransaction(route, using, durable=True)
+        finally:
+            if closes:
+                connections.close_all()
+    return open
+
+
+def finish_abandoned() -> list[Finished]:
+    """Try each job that is due, once."""
+    get_resolver().url_patterns  # Importing the views registers their jobs.
+    return [finished for using, named in jobs.items()
+            for finished in run_now(finish_due(named, opening(using, closes=False)))]
+
+
+def worker(*, concurrency: int = 4, interval: Duration = "1 s",
+           using: str = DEFAULT_DB_ALIAS) -> Worker:
+    """A worker that finishes jobs until it is stopped."""
+    get_resolver().url_patterns
+    return Worker(jobs.setdefault(using, {}), opening(using, closes=True), concurrency, interval)

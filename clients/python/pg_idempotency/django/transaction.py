@@ -25,6 +25,8 @@ class DjangoTransaction(Transaction):
     Django commits that block before it sends the response.
     """
 
+    has_one_connection = True
+
     def __init__(self, route: Route, using: str, durable: bool = False) -> None:
         self.db = self.handle = connections[using]
         super().__init__(route, getattr(settings, "IDEMPOTENCY_TEST_MODE", False)
@@ -107,6 +109,9 @@ class DjangoTransaction(Transaction):
         # A gateway may be slow, and meanwhile another request can use the connection.
         if self.durable and not self.is_nested and getattr(db, "pool", None):
             db.close()
+
+    def end_thread(self) -> None:
+        connections.close_all()
 
     def purge(self) -> None:
         if purging.is_due(self) and not self.db.in_atomic_block:

@@ -11,15 +11,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import fastapi
-from fastapi.encoders import jsonable_encoder
 from sqlalchemy.orm import Session, scoped_session
 from typing_extensions import Unpack
 
-from .. import leases, request
+from .. import request
 from ..coroutines import run_now
 from ..errors import UsageError
-from ..options import CommonOptions, Duration, Options, Route, Secrets, Webhook, interval
+from ..jobs import Finished, Job, Worker, finish_due, serving
+from ..options import CommonOptions, Duration, Options, Route, Secrets, Webhook
 from ..sqlalchemy.engines import Junction
+from ..sqlalchemy.detached import with_new_session
 from ..sqlalchemy.transaction import EngineTransaction
 from .application import protect
 from .exchange import Context, FastapiExchange, from_fastapi
@@ -46,7 +47,7 @@ class Idempotency:
             Junction.of(getattr(engine, "sync_engine", engine))
         self.session, self.engine, self.scope, self.test_mode = session, engine, scope, test_mode
         self.defaults = defaults
-        self.jobs: dict[str, leases.Job] = {}
+        self.jobs: dict[str, Job] = {}
         self.wrappers: list[Any] = []
 
     def init_app(self, app: fastapi.FastAPI) -> None:
@@ -65,26 +66,46 @@ class Idempotency:
         hook = Webhook(scope, provider, secrets, tolerance)
         return self._wrap(Route.of_webhook(hook, self.defaults, options), None, request.serve)
 
-    def leased(self, name: str, work: Callable[[Any], Any], *, lease: Duration = "60 s",
-               scope: Callable[..., Any] | None = None, adopt: leases.Adopt | None = None,
+    def leased(self, name: str, work: Callable[[Any], Any], *, lease: Duration | None = None,
+               deadline: Duration | None = None, scope: Callable[..., Any] | None = None,
                **options: Unpack[Options]) -> Callable[[F], F]:
-        """Take a lease, and run work(lease) with what the endpoint returns as its input."""
-        async def run(attempt: leases.AsyncLease) -> Any:
-            return from_fastapi(await work(attempt) if inspect.iscoroutinefunction(work)
-                                else work(leases.Lease(attempt)))
+        """Start a job, and run work(lease) with what the endpoint returns as its input."""
+        job = Job(name, work, from_fastapi, Route.of_job(self.defaults, options), lease, deadline)
+        return self._wrap(job.route, scope, job.register(self.jobs).serve)
 
-        route = Route(self.defaults | options)
-        job = leases.Job(name, work, interval("lease", lease), run, adopt, route, jsonable_encoder)
-        return self._wrap(route, scope, job.register(self.jobs).serve)
+    def inbox(self, name: str, *, scope: str | Callable[[fastapi.Request], Any], provider: str,
+              secrets: Secrets | Callable[..., Any], tolerance: Duration | None = None,
+              lease: Duration | None = None, deadline: Duration | None = None,
+              **options: Unpack[CommonOptions]) -> Callable[[Callable[[Any], Any]], Any]:
+        """Make an endpoint of a job.  It acknowledges each verified event, the job's input."""
+        hook = Webhook(scope, provider, secrets, tolerance)
+        route = Route.of_webhook(hook, self.defaults, options)
 
-    async def finish_abandoned_async(self, session: object) -> list[leases.Finished]:
+        def decorate(work: Callable[[Any], Any]) -> Any:
+            job = Job(name, work, from_fastapi, route, lease, deadline).register(self.jobs)
+            serve = serving(job, lambda transaction: with_new_session(transaction.bind))
+
+            # The endpoint is never called, but FastAPI reads its parameters.
+            endpoint = functools.update_wrapper(functools.partial(work), work)
+            setattr(endpoint, "__signature__", inspect.Signature())
+            return self._wrap(route, None, serve)(endpoint)
+        return decorate
+
+    async def finish_abandoned_async(self, session: object) -> list[Finished]:
         """As finish_abandoned(), with an AsyncSession."""
-        return await leases.finish_abandoned(
-            EngineTransaction(Route({}), self.test_mode, self.engine, [session]), self.jobs)
+        return await finish_due(self.jobs, lambda route: contextlib.nullcontext(
+            EngineTransaction(route, self.test_mode, self.engine, [session])))
 
-    def finish_abandoned(self, session: object) -> list[leases.Finished]:
-        """Run the work of each lease that has lapsed."""
+    def finish_abandoned(self, session: object) -> list[Finished]:
+        """Try each job that is due, once."""
         return run_now(self.finish_abandoned_async(session))
+
+    def worker(self, engine: Any = None, *, concurrency: int = 4,
+               interval: Duration = "1 s") -> Worker:
+        """A worker that finishes jobs until it is stopped, each with a session of its own."""
+        if not (engine := engine or self.engine):
+            raise UsageError("give the worker the engine")
+        return Worker(self.jobs, with_new_session(engine), concurrency, interval)
 
     def _wrap(self, route: Route, scope: Callable[..., Any] | None,
               serve: request.Serve) -> Callable[[Any], Any]:

@@ -57,6 +57,8 @@ class Junction:
             joining.set(lead.transaction.new_member())
             lead.transaction.members.append(member := self.members.connect())
             return member
+        if lead.to is To.READING and lead.transaction.is_open:
+            return self.spare.connect()  # The job holds one of the pool's, and must not need two.
         return self.connect_to_pool()
 
     def check(self, cursor: object, sql: str, parameters: object, context: Any) -> None:

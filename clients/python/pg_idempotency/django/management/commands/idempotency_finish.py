@@ -6,7 +6,7 @@ from pg_idempotency.django import finish_abandoned
 
 
 class Command(BaseCommand):
-    help = "Finish the requests whose lease has lapsed. Run it every minute or so."
+    help = "Try each job that is due, once. The command idempotency_work goes on doing that."
 
     def handle(self, *args: Any, **options: Any) -> None:
         report = finish_abandoned()

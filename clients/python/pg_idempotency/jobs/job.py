@@ -1,0 +1,92 @@
+"""A job, and the request that begins it or carries it on."""
+
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..ambient import To
+from ..errors import UsageError
+from ..messages import Response, is_final
+from ..options import Duration, Route, interval
+from ..request import Exchange
+from . import queries
+from .attempt import Attempt, holder_of
+from .values import saveable
+
+
+@dataclass
+class Job:
+    """render() makes our response of the framework's."""
+
+    name: str
+    work: Callable[[Any], object]
+    render: Callable[[Any], Response]
+    route: Route
+    lease: Duration | None
+    deadline: Duration | None
+
+    def __post_init__(self) -> None:
+        self.timings = queries.Timings(self.route.ttl, interval("lease", self.lease),
+                                       interval("deadline", self.deadline))
+
+    def register(self, jobs: dict[str, "Job"]) -> "Job":
+        if jobs.setdefault(self.name, self).work != self.work:
+            raise UsageError(f"two functions finish the jobs named {self.name!r}")
+        return self
+
+    @functools.cached_property
+    def final_ranges(self) -> str | None:
+        """The route's own final statuses, for a finisher that has no route."""
+        if self.route.final is None:
+            return None
+        ranges: list[list[int]] = []
+        for status in filter(self.accepts, range(200, 600)):
+            if ranges and ranges[-1][1] == status - 1:
+                ranges[-1][1] = status
+            else:
+                ranges.append([status, status])
+        return json.dumps(ranges)
+
+    def accepts(self, status: int) -> bool:
+        try:
+            return self.route.is_final(Response(status, [], b""), ())
+        except Exception:  # It cannot decide without a real body.
+            return is_final(status)
+
+    async def serve(self, exchange: Exchange) -> Response:
+        """The handler runs for a new key only, and returns the job's input or a response."""
+        request, transaction = exchange.request, exchange.transaction
+        scope = await exchange.describe()
+        granted = await exchange.reserve(lambda target, body: queries.reserve(
+            self.name, scope, request.method, target, request.key, body, self.route.wait,
+            self.timings))
+        if granted["status"] is not None:
+            return await exchange.answer(granted)
+
+        if granted["outcome"] == "resumed":
+            await transaction.commit()
+            attempt = Attempt(transaction, granted)
+        else:
+            await transaction.prepare(granted["scope"])
+            with transaction.leading(To.TRANSACTION) as lead:
+                lead.after_commit = To.READING
+                given = await exchange.call()
+                await transaction.flush_sessions()
+            if isinstance(given, Response):
+                return await exchange.conclude(granted, given)
+            if granted["outcome"] == "unkeyed":
+                raise UsageError(f"a {request.method} request starts no job: return a response")
+            transaction.check_open()
+            input = saveable(given, "the job's input")
+            start = holder_of(granted).start(input, transaction.queried, self.final_ranges)
+
+            # The start waits for the first step, unless the job could not read the input's rows.
+            if not transaction.has_one_connection and (transaction.queried or transaction.test_mode):
+                await transaction.commit(start)
+            attempt = Attempt(transaction, granted, input, start if transaction.is_open else None)
+        try:
+            return await attempt.run(self.work, self.render)
+        finally:
+            exchange.outcome, exchange.error = attempt.outcome, attempt.error
