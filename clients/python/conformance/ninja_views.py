@@ -12,6 +12,7 @@ from ninja.errors import HttpError
 import django_views
 import shop
 from django_views import pay, switch, unusual_response
+from pg_idempotency.django import jobs
 from pg_idempotency.ninja import idempotent, leased, webhook
 from scripted import JOBS
 
@@ -84,8 +85,11 @@ def hook(request: HttpRequest, body: Note) -> Any:
     return shop.status_for(switch.get(), 200), {"id": payment["id"]}
 
 
+# The jobs of the other views have taken these names.
+jobs["default"] = {"event": jobs["default"]["event"]}
+job = django_views.framework._replace(forbidden=lambda: HttpError(403, "Forbidden")).job
 for route, (name, options) in JOBS.items():
-    api.post(f"/{route}")(leased(name, django_views.framework.job, **options)(django_views.input_of))
+    api.post(f"/{route}")(leased(name, job, **options)(django_views.input_of))
 
 urlpatterns = [path("once", django_views.api(django_views.once)), *django_views.without_api,
                path("", api.urls)]

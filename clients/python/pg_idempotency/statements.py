@@ -8,6 +8,7 @@ STRINGS_AND_COMMENTS = re.compile(r"'[^']*'?|--[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTA
 READS = {"select", "with", "values", "table", "show", "set", "reset", "explain", "declare", "fetch",
          "close", "release", "rollback", ""}
 WRITE = re.compile(r'(?<!")\b(?:into|delete|(?<!for )(?<!key )update)\b(?!")')
+DOLLAR_QUOTE = re.compile(r"\$\w*\$")
 CALL = re.compile(r'\b(\w+)"? ?\(')
 SAVEPOINT = re.compile(r'(savepoint|rollback to(?: savepoint)?) "?(\w+)')
 ISOLATION = re.compile(r"set transaction isolation level (serializable|repeatable read)")
@@ -19,6 +20,7 @@ class Effects(NamedTuple):
     savepoint: str | None
     rolls_back_to: str | None
     isolation: str | None
+    commits: bool
 
 
 def effects_of(sql: object) -> Effects:
@@ -32,9 +34,11 @@ def analyse(sql: str) -> Effects:
     mark, level = SAVEPOINT.match(text), ISOLATION.match(text)
     is_new = mark is not None and mark[1] == "savepoint"
     writes = not is_new and (not verbs <= READS or bool(WRITE.search(text)))
+    # In the body of a function, which is between dollar signs, END closes a block.
+    commits = "commit" in verbs or "end" in verbs and not DOLLAR_QUOTE.search(text)
     return Effects(writes, frozenset(() if writes else CALL.findall(text)),
                    mark[2] if mark and is_new else None, mark[2] if mark and not is_new else None,
-                   level[1] if level else None)
+                   level[1] if level else None, commits)
 
 
 remembered = functools.lru_cache(1024)(analyse)

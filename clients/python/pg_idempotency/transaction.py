@@ -41,6 +41,7 @@ class Transaction(ABC):
         self.is_nested = False  # It is a savepoint in a transaction that is not ours to commit.
         self.is_inherited = False  # It holds what the application did before the wrapper.
         self.queried = False  # The application has made a query in it.
+        self.tried_to_commit = False  # The application has asked for COMMIT in SQL.
         self.committed = False  # The last one was committed.
         self.leads: list[Lead] = []
         self.callbacks: list[Callable[[], object]] = []
@@ -152,7 +153,7 @@ class Transaction(ABC):
     async def begin(self, isolation: str | None) -> list[Statement]:
         """Get a connection, and return what must precede the first statement."""
         self.check_time()
-        self.committed = self.queried = False
+        self.committed = self.queried = self.tried_to_commit = False
         with self.leading(To.POOL):
             self.driver = driver = await self.acquire()
         statements = [BEGIN] * (driver.state == "idle")
@@ -187,13 +188,18 @@ class Transaction(ABC):
     def check_open(self) -> None:
         """Raise unless the transaction can still be committed."""
         self.check_time()
-        match self.driver.state if self.driver else "idle":
+        match self.driver.state if self.driver and not self.tried_to_commit else "idle":
             case "idle":
                 raise UsageError(ENDED)
             case "failed":
                 raise UsageError(SWALLOWED)
             case "lost":
                 raise Unavailable("the connection was lost")
+
+    def refuse_commit(self) -> None:
+        """Under a lease the server would let it pass, and the rows would commit without the key."""
+        self.tried_to_commit = True
+        raise UsageError(ENDED)
 
     async def require_isolation(self, level: str) -> None:
         """The application asks for a level, which a transaction that has begun cannot change."""

@@ -151,8 +151,10 @@ class DjangoTransaction(Transaction):
         if self.driver:
             if self.driver.state == "idle":
                 raise UsageError(ENDED)
-            if level := effects_of(sql).isolation:
-                run_now(self.require_isolation(level))
+            if (effects := effects_of(sql)).commits:
+                self.refuse_commit()
+            if effects.isolation:
+                run_now(self.require_isolation(effects.isolation))
             self.queried = True
         return execute(sql, *arguments)
 

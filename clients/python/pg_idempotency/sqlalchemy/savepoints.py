@@ -66,6 +66,8 @@ class Savepoints:
             assert self.transaction.driver
             if self.transaction.driver.state == "idle":
                 self.fail(ENDED)
+            if effects.commits:
+                self.transaction.refuse_commit()
             if effects.isolation:
                 self.require_isolation(effects.isolation)
 
