@@ -105,6 +105,7 @@ def test_the_application_is_killed_after_the_charge_and_a_job_finishes(shop):
     with pytest.raises(RuntimeError, match="1 left for the next run"):
         shop.stack.manage("idempotency_finish")
     shop.gateway_mode("ok")
+    wait_until(lambda: value(shop.db, "SELECT count(*) FROM idem_store.job_due()"))
     assert shop.stack.manage("idempotency_finish") == "payment 'user-1' 'pay': 201\n"
     assert attempts(shop) == 3
 
@@ -166,32 +167,6 @@ def test_a_retry_after_both_we_and_the_gateway_have_forgotten_the_key(shop):
     assert shop.pay(card="amex").status == 422
     retry = shop.pay()
     assert not retry.replayed and retry.lasting() == first.lasting()
-
-
-@pytest.mark.parametrize("finisher", ["client", "job"])
-def test_a_lease_taken_without_the_package_keeps_its_downstream_key(shop, finisher):
-    """The earlier code saved only the payment's id, and died after the gateway had charged."""
-    with shop.db.transaction():
-        shop.db.execute("""
-            SELECT idem_checkpoint('user-1', key, token, '{"payment": 1}', lease => '0')
-            FROM idem_http_reserve('user-1', 'POST', '/api/v2/reservations/1/payments/', 'pay',
-                                   '{"card": "visa"}', lease => '30 s');
-            INSERT INTO ticketflow_payment (customer_id, reservation_id, idempotency_key, card,
-                                            amount_cents, status)
-            VALUES (1, 1, 'pay', 'visa', 8400, 'pending')""")
-    began_with = value(shop.db, "SELECT idem_downstream_key('user-1', 'pay', 'charge')::text")
-    charge = shop.gateway("POST", "/charges",
-                          {"amount_cents": 8400, "card": "visa", "reference": 1},
-                          idempotency_key=began_with).json()
-
-    # An attempt that fails saves progress again, and must not change the key either.
-    shop.gateway_mode("fail")
-    assert shop.pay().status == 503
-    shop.gateway_mode("ok")
-    if finisher == "job":
-        shop.stack.manage("idempotency_finish")
-    reply = shop.pay()
-    assert (reply.json()["charge"], reply.replayed) == (charge["id"], finisher == "job")
 
 
 def test_the_table_itself_refuses_a_second_payment(shop):

@@ -114,7 +114,8 @@ def input_of() -> object:
 
 
 for route, (name, options) in JOBS.items():
-    app.post(f"/{route}", endpoint=route)(idempotency.leased(name, framework.job, **options)(input_of))
+    view = idempotency.leased(name, framework.job, **options)(input_of)
+    app.post(f"/{route}", endpoint=route)(view)
 app.post("/inbox")(idempotency.inbox("event", **shop.WEBHOOK)(framework.job))
 
 

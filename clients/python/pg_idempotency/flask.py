@@ -61,7 +61,8 @@ class Idempotency:
         return self._wrap(Route.of_webhook(hook, self.defaults, options), None, request.serve)
 
     def leased(self, name: str, work: Work, *, lease: Duration | None = None,
-               deadline: Duration | None = None, scope: Callable[[flask.Request], str] | None = None,
+               deadline: Duration | None = None,
+               scope: Callable[[flask.Request], str] | None = None,
                **options: Unpack[Options]) -> Callable[[F], F]:
         """Start a job, and run work(lease) with what the view returns as its input."""
         job = Job(name, work, from_flask, Route.of_job(self.defaults, options), lease, deadline)

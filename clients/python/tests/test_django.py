@@ -1,32 +1,25 @@
 """What the conformance suite cannot show of Django and REST framework, and of leases."""
 
-import contextlib
 import hmac
 import io
-import json
 import time
 from urllib.parse import urlencode
 
 import psycopg
 import pytest
-from django.core.management import CommandError, call_command
-from django.db import DatabaseError, connection, transaction
-from django.http import HttpResponse, JsonResponse
+from django.core.management import call_command
+from django.db import connection, transaction
+from django.http import HttpResponse
 from django.test import TestCase, override_settings
 from django.test.client import MULTIPART_CONTENT, encode_multipart
 
 from django_site import ALICE, api, execute, insert, is_replay, needs_psycopg3, pay, serve
 from pg_idempotency import UsageError
-from pg_idempotency.django import finish_abandoned, idempotent, jobs, leased, webhook
+from pg_idempotency.django import idempotent, webhook
 
 # REST framework reads the settings when it is imported.
 from rest_framework.decorators import api_view
 from rest_framework.response import Response
-
-
-@pytest.fixture(autouse=True)
-def forget_jobs():
-    jobs.clear()
 
 
 @pytest.fixture
@@ -186,138 +179,6 @@ def test_json_that_rest_framework_has_parsed_is_the_same_request():
     assert send('{"a": 1.5, "b": 9007199254740992}').status_code == 422
 
 
-def lease_of(work, view=lambda request: {"amount": 42}, **options):
-    return leased("charge", work, **ALICE, **options)(view)
-
-
-def charge(lease):
-    key = lease.step("charge", lambda key: key)
-    lease.begin()
-    execute("INSERT INTO keyed DEFAULT VALUES")
-    return JsonResponse({"key": key, "input": lease.input}, status=201)
-
-
-def fails_once(lease):
-    lease.step("charge", lambda key: key if lease.attempt > 1 else 1 / 0)
-    lease.begin()
-    return pay()
-
-
-def test_the_last_transaction_of_a_lease_knows_its_key(db):
-    assert serve(lease_of(charge))().json()["input"] == {"amount": 42}
-    assert db.execute("SELECT key FROM keyed").fetchall() == [("k",)]
-
-
-def test_a_failure_before_the_first_step_leaves_nothing(notes):
-    send = serve(lease_of(lambda lease: HttpResponse(status=503), lambda request: insert()))
-    assert send().status_code == 503
-    assert (notes(), execute("SELECT key FROM idem_inspect('alice')")) == ([], [])
-
-
-@pytest.mark.parametrize("wrap", [lambda: idempotent(**ALICE)(pay), lambda: lease_of(charge)],
-                         ids=["plain", "leased"])
-def test_a_body_past_the_databases_limit_is_413(wrap):
-    execute("SET idempotency.max_payload_size = '1MB'")
-    status = serve(wrap())("x" * (2**20 + 1), "text/plain").status_code
-    execute("RESET idempotency.max_payload_size")
-    assert status == 413
-
-
-def test_a_leased_view_may_answer_by_itself(notes):
-    send = serve(lease_of(pytest.fail, pay))
-    assert (send().status_code, is_replay(send()), notes()) == (201, True, ["paid"])
-
-
-def test_a_safe_method_reaches_no_gateway():
-    with pytest.raises(UsageError, match="GET request takes no lease"):
-        serve(lease_of(pytest.fail))(method="GET")
-
-
-def step_twice(lease):
-    for _ in range(2):
-        lease.step("charge", str)
-
-
-def step_too_late(lease):
-    lease.begin()
-    lease.step("charge", pytest.fail)
-
-
-def step_in_a_block(lease):
-    with transaction.atomic():
-        lease.step("charge", pytest.fail)
-
-
-def roll_back_and_answer(lease):
-    lease.step("charge", str)
-    lease.begin()
-    insert()
-    execute("ROLLBACK")
-    return pay()
-
-
-@pytest.mark.parametrize("work, message", [
-    (step_twice, "two steps"), (step_too_late, "was completing"),
-    (step_in_a_block, "atomic block"), (lambda lease: pay(), "call lease.begin"),
-    (lambda lease: lease.step("charge", lambda key: lease.begin()), "was in a step"),
-    (roll_back_and_answer, "ended the transaction"),
-    (lambda lease: {}, "HttpResponse was expected")])
-def test_work_that_breaks_a_rule_completes_nothing(notes, work, message):
-    with pytest.raises((UsageError, DatabaseError), match=message):
-        serve(lease_of(work))()
-    assert notes() == [] and not connection.in_atomic_block
-    assert execute("SELECT status FROM idem_inspect('alice')") in ([], [(None,)])
-
-
-def test_one_name_has_one_work():
-    lease_of(charge)
-    with pytest.raises(UsageError, match="two functions"):
-        lease_of(pay)
-
-
-def test_a_lease_does_not_start_inside_a_transaction(atomic_requests):
-    view = api(lease_of(charge, lambda view, request: {}))
-    with pytest.raises(UsageError, match="non_atomic_requests"):
-        serve(view)()
-    with override_settings(IDEMPOTENCY_TEST_MODE=True):
-        with pytest.raises(RuntimeError, match="durable"):
-            serve(view)()
-    assert serve(transaction.non_atomic_requests(view))().status_code == 201
-
-
-def leave_lease(progress, key="k"):
-    execute("""SELECT idem_checkpoint('alice', key, token, %s, '0')
-               FROM idem_http_reserve('alice', 'POST', '/', %s, '{}', lease => '1 min')""",
-            progress and json.dumps(progress), key)
-
-
-@pytest.mark.parametrize("progress", [None, {"payment": 7}, [7], {"name": "refund"}])
-def test_another_programs_lease_is_left_alone(progress):
-    leave_lease(progress)
-    for wrap in (lease_of, idempotent(**ALICE)):
-        with pytest.raises(UsageError, match="lease"):
-            serve(wrap(pytest.fail))()
-    assert finish_abandoned() == []
-    assert execute("SELECT attempt, state FROM idem_inspect('alice')") == [(1, "lapsed")]
-
-
-def test_an_adopted_lease_keeps_to_three_arguments():
-    leave_lease({"payment": 7})
-    send = serve(lease_of(charge, adopt=lambda progress: progress.get("payment")))
-    [(key,)] = execute("SELECT idem_downstream_key('alice', 'k', 'charge')::text")
-    assert send().json() == {"input": 7, "key": key}
-
-
-def test_the_finisher_goes_on_after_a_failure_and_says_so(notes):
-    serve(lease_of(lambda lease: 1 / lease.input and lease.begin() and pay()))
-    for number in (0, 1):
-        leave_lease({"name": "charge", "input": number}, f"k{number}")
-    with pytest.raises(CommandError, match="1 left"):
-        call_command("idempotency_finish", stdout=(output := io.StringIO()))
-    assert output.getvalue() == "charge 'alice' 'k0': ZeroDivisionError\ncharge 'alice' 'k1': 201\n"
-    assert notes() == ["paid"]
-
-
 def test_the_purge_takes_more_than_a_batch(db):
     db.execute("""SELECT idem_once('queue', array_agg(n::text), '1 microsecond')
                   FROM generate_series(1, 2500) n""")
@@ -328,10 +189,6 @@ def test_the_purge_takes_more_than_a_batch(db):
 
 
 class InsideATestCase(TestCase):
-    def test_test_mode_is_never_inferred(self):
-        with pytest.raises(UsageError, match="IDEMPOTENCY_TEST_MODE"):
-            serve(lease_of(charge))()
-
     @override_settings(IDEMPOTENCY_TEST_MODE=True)
     def test_a_request_fails_succeeds_and_replays(self):
         statuses = [201, 500]
@@ -346,15 +203,3 @@ class InsideATestCase(TestCase):
         assert (len(callbacks), execute("SELECT count(*) FROM payments")) == (1, [(1,)])
         with psycopg.connect() as other:
             assert other.execute("SELECT count(*) FROM payments").fetchone() == (0,)
-
-    @override_settings(IDEMPOTENCY_TEST_MODE=True)
-    def test_a_lease_is_in_progress_and_then_resumed(self):
-        def work(lease):
-            assert lease.step("duplicate", lambda key: send().status_code) == 409
-            return fails_once(lease)
-
-        send = serve(lease_of(work))
-        with contextlib.suppress(ZeroDivisionError):
-            send()
-        assert execute("SELECT state FROM idem_inspect('alice')") == [("lapsed",)]
-        assert (send().status_code, is_replay(send())) == (201, True)

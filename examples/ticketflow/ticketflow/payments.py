@@ -1,15 +1,13 @@
-"""Payments: a rollback does not undo a charge, so the key is taken as a lease.
+"""Payments: a rollback does not undo a charge, so a payment is a job.
 
 1. One transaction takes the lease and records a pending payment.
 2. The gateway is called, outside any transaction, with a key that every attempt shares.
 3. Another transaction records the result and completes the key.
 
-After a crash, the client's retry or "manage.py idempotency_finish" goes on from step 2.
+After a crash, the client's retry or "manage.py idempotency_work" goes on from step 2.
 """
 
-import http.client
 import json
-import logging
 import urllib.error
 import urllib.request
 
@@ -24,8 +22,6 @@ from .models import Payment
 from .reservations import lock_reservation
 from .sql import query
 from .versions import VersionedView
-
-logger = logging.getLogger(__name__)
 
 
 class NotPayable(exceptions.APIException):
@@ -49,7 +45,7 @@ class CardSerializer(serializers.Serializer):
 
 
 def charge(downstream_key: str, payment: Payment) -> str | None:
-    """Returns the charge's id, or None if the card was declined."""
+    """Returns the charge's id, or None for a decline.  If it raises, the client gets 503."""
     body = {"amount_cents": payment.amount_cents, "card": payment.card, "reference": payment.pk}
     request = urllib.request.Request(
         settings.GATEWAY_URL + "/charges", json.dumps(body).encode(),
@@ -67,14 +63,7 @@ def pay(lease: Lease) -> JsonResponse:
     """Steps 2 and 3, for whoever holds the lease.  A declined card is a final answer too."""
     payment = Payment.objects.get(pk=lease.input)
     if payment.status == Payment.PENDING:
-        try:
-            payment.charge = lease.step("charge", lambda key: charge(key, payment))
-        except (OSError, http.client.HTTPException) as error:
-            # The card may have been charged.  A 503 keeps the lease, for a retry to resume.
-            logger.warning("no result for payment %s: %s", payment.pk, error)
-            return JsonResponse(
-                {"detail": "The gateway gave no result. Retry with the same Idempotency-Key."},
-                status=503, headers={"Retry-After": "1"})
+        payment.charge = lease.step("charge", lambda key: charge(key, payment))
         payment.status = Payment.SUCCEEDED if payment.charge else Payment.DECLINED
 
     lease.begin()
@@ -83,9 +72,7 @@ def pay(lease: Lease) -> JsonResponse:
 
 
 class Payments(VersionedView):
-    # A lease taken without the package has {"payment": id} as its progress, and no name.
-    @leased("payment", pay, lease=settings.PAYMENT_LEASE,
-            adopt=lambda progress: progress.get("payment"))
+    @leased("payment", pay, lease=settings.PAYMENT_LEASE)
     def post(self, request: Request, version: str, pk: int) -> int:
         """Step 1, which returns the payment's id.  Whatever it raises rolls the lease back too."""
         serializer = CardSerializer(data=request.data)

@@ -101,7 +101,8 @@ def webhook(*, scope: str | Callable[[Any], str], provider: str,
 def job_of(name: str, work: Work, route: Route, lease: Duration | None, deadline: Duration | None,
            using: str) -> Job:
     check_view(work)
-    return Job(name, work, from_response, route, lease, deadline).register(jobs.setdefault(using, {}))
+    job = Job(name, work, from_response, route, lease, deadline)
+    return job.register(jobs.setdefault(using, {}))
 
 
 def leased(name: str, work: Work, *, lease: Duration | None = None,

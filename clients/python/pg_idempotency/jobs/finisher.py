@@ -64,7 +64,8 @@ async def finish(job: Job, transaction: Transaction, scope: str, key: str,
     finally:
         await transaction.rollback()
 
-    job.route.report(Outcome(job.name, outcome, status, time.monotonic() - began, scope, key, error))
+    seconds = time.monotonic() - began
+    job.route.report(Outcome(job.name, outcome, status, seconds, scope, key, error))
     return Finished(scope, key, job.name, outcome == "committed", None if error else status,
                     error if isinstance(error, Exception) else None)
 

@@ -20,7 +20,8 @@ def serving(job: Job, opener: Callable[[Any], Open]) -> Serve:
     """Given the request's transaction, opener() says how to get one that outlives it."""
     async def serve(exchange: Exchange) -> Response:
         transaction = exchange.transaction
-        event = await exchange.ask(queries.receive(job.name, await exchange.describe(), job.timings))
+        delivery = await exchange.describe()
+        event = await exchange.ask(queries.receive(job.name, delivery, job.timings))
         response = await exchange.answer(event)
         if event["token"] is None:
             return response

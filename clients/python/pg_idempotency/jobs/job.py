@@ -83,7 +83,8 @@ class Job:
             start = holder_of(granted).start(input, transaction.queried, self.final_ranges)
 
             # The start waits for the first step, unless the job could not read the input's rows.
-            if not transaction.has_one_connection and (transaction.queried or transaction.test_mode):
+            has_rows = transaction.queried or transaction.test_mode
+            if has_rows and not transaction.has_one_connection:
                 await transaction.commit(start)
             attempt = Attempt(transaction, granted, input, start if transaction.is_open else None)
         try:

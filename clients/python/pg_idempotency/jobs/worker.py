@@ -1,5 +1,6 @@
 """The finisher, run again and again until it is stopped."""
 
+import contextlib
 import signal
 from collections.abc import Mapping
 
@@ -30,10 +31,11 @@ class Worker:
 
     def run(self) -> None:
         """Work until the process gets SIGTERM or SIGINT.  Call it in the main thread."""
-        with self:
+        self.prepare(is_async=False)
+        with contextlib.ExitStack() as stack:
             for number in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(number, lambda *_: self.stop())
-            run_now(self.task.result())
+                stack.callback(signal.signal, number, signal.signal(number, lambda *_: self.stop()))
+            run_now(Task(self.work(), Bell(False)).result())
 
     def __enter__(self) -> Self:
         return self.start(is_async=False)
@@ -49,8 +51,11 @@ class Worker:
         self.stop()
         await self.task.result()
 
-    def start(self, is_async: bool) -> Self:
+    def prepare(self, is_async: bool) -> None:
         self.bell, self.stop_bell, self.is_stopping = Bell(is_async), Bell(is_async), False
+
+    def start(self, is_async: bool) -> Self:
+        self.prepare(is_async)
         self.task = Task(self.work(), Bell(is_async))
         return self
 

@@ -2,9 +2,11 @@
 
 import hmac
 import json
+import threading
 import time
 
 import pytest
+import stripe
 from django.core.management import call_command
 from django.db import connection
 from drf_spectacular.generators import SchemaGenerator
@@ -12,6 +14,7 @@ from opentelemetry import metrics
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
+from . import gateway
 from .models import Attempt, Payment
 from .tasks import record_payment
 
@@ -35,15 +38,48 @@ def test_a_payment_is_made_once(post, url, capsys):
     assert Attempt.objects.count() == capsys.readouterr().out.count("paid") == ("tell" in url)
 
 
-def test_an_event_is_handled_once(client):
-    body = json.dumps({"id": "evt_1", "data": {"object": {"id": "ch_1", "amount": 4200}}})
+def deliver_three_times(client, url, subject):
+    body = json.dumps({"id": "evt_1", "data": {"object": subject}})
     now = int(time.time())
     for secret, status in ((b"wrong", 400), (b"whsec_test", 200), (b"whsec_test", 200)):
         signature = hmac.new(secret, f"{now}.{body}".encode(), "sha256").hexdigest()
-        answer = client.post("/stripe_event", body, "application/json",
+        answer = client.post(url, body, "application/json",
                              headers={"Stripe-Signature": f"t={now},v1={signature}"})
         assert answer.status_code == status
+
+
+def test_an_event_is_handled_once(client):
+    deliver_three_times(client, "/stripe_event", {"id": "ch_1", "amount": 4200})
     assert Payment.objects.count() == 1
+
+
+@pytest.fixture
+def made():
+    gateway.made.clear()
+    return gateway.made
+
+
+def test_a_decline_is_a_402(post, made):
+    first, retry = (post("/pay_by_card", amount=42, card="pm_card_declined") for _ in range(2))
+    assert (first.status_code, retry.json(), made) == (402, {"declined": "Declined."}, {})
+    assert retry["Idempotent-Replayed"] == "true"
+
+
+def test_a_timeout_is_no_402_and_charges_once(post, made, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(stripe, "default_http_client", stripe.RequestsClient(timeout=1))
+        assert post("/pay_by_card", amount=42, card="pm_card_slow").status_code == 503
+    call_command("idempotency_finish")
+    assert post("/pay_by_card", amount=42, card="pm_card_slow").status_code == 201
+    assert [payment.charge for payment in Payment.objects.all()] == [f"id_{key}" for key in made]
+
+
+def test_the_inbox_refunds_once(client, made):
+    deliver_three_times(client, "/refund_early", {"charge": "ch_1"})
+    for thread in threading.enumerate():
+        if thread.name == "pg-idempotency job":
+            thread.join()
+    assert list(made.values()) == ["/v1/refunds"]
 
 
 def test_a_task_that_is_delivered_again_runs_once():

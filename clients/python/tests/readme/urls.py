@@ -6,6 +6,7 @@ from rest_framework.views import APIView
 
 from pg_idempotency.django import idempotent
 
+import_module("shop.gateway")
 views = import_module("shop.views")
 
 
@@ -17,7 +18,7 @@ class Method(APIView):
 
 urlpatterns = [
     *(path(name, getattr(views, name))
-      for name in ("pay", "pay_and_tell", "pay_by_card", "stripe_event")),
+      for name in ("pay", "pay_and_tell", "pay_by_card", "stripe_event", "refund_early")),
     path("ninja/", import_module("shop.api").api.urls),
     path("method", Method.as_view()),
     path("function", api_view(["POST"])(idempotent(header="X-Key")(lambda request: None))),
