@@ -2,7 +2,6 @@
 
 import time
 
-import psycopg
 import pytest
 
 from harness import wait_until
@@ -190,8 +189,7 @@ def test_stats_are_counted_for_each_database(start_cluster):
 
         db.execute("CREATE ROLE app; SELECT idem_grant('app'); SET ROLE app")
         assert value(db, "SELECT preloaded FROM idem_status()")
-        with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            db.execute("SELECT idem_purge()")
+        assert value(db, "SELECT idem_purge()") == 0
 
 
 def test_many_cycles_leave_nothing_behind(start_cluster):
