@@ -82,6 +82,13 @@ install_packages() {
 		need_program nodejs node
 		need_program npm
 		;;&
+	test | bench | lint)
+		# Elsewhere, or if this JDK is too old, the Java package's tests say that they are skipped.
+		if $debian; then
+			need_program default-jdk-headless javac
+			need_program maven mvn
+		fi
+		;;&
 	test | test-matrix)
 		need_program curl
 		need_program default-jdk-headless javac

@@ -11,6 +11,7 @@ LITERALS = {
     "CHANGELOG.md": r"\A(?s:.*?)^## (\S+)",
     "META.json": r'^(?: {3}| {9})"version": "(.*)"',
     "debian/changelog": r"\Aidempotency \((.*?)\)",
+    "clients/java/pom.xml": r"^  <version>(.*)<",
     "clients/node/package.json": r'^  "version": "(.*)"',
     "clients/node/package-lock.json": r'"name": "pg-idempotency",\s+"version": "(.*)"',
     "clients/python/pg_idempotency/installing.py": r'^VERSION = "(.*)"',

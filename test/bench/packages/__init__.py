@@ -9,6 +9,7 @@ from typing import Iterator, Sequence
 
 from harness import ROOT, Cluster, Installation, PortableCluster, run
 from harness.python import frameworks_python
+from harness.java import java_tree
 from harness.node import node_tree
 from harness.program import Program, redis_server
 
@@ -37,6 +38,8 @@ class Framework:
     command: Sequence[object]
     contenders: list[Contender]
     target: float | None = None  # for the package's share of the unprotected rate, at 2 ms
+    extra_trips: int = 0  # what the package adds where the driver cannot pipeline
+    warm_up: float = 2 * SECONDS
 
 
 def frameworks(folder: Path) -> list[Framework]:
@@ -58,7 +61,9 @@ def frameworks(folder: Path) -> list[Framework]:
                   [*USUAL, ("the package, inside `ATOMIC_REQUESTS`", "extension", "/nested")]),
         Framework("FastAPI", uvicorn, fastapi),
         Framework("FastAPI, async", uvicorn,
-                  [(name, edition, "/async" + path) for name, edition, path in fastapi])]
+                  [(name, edition, "/async" + path) for name, edition, path in fastapi]),
+        Framework("Spring", ["java", "-cp", f"{java_tree()}/bench:{java_tree()}/jars/*",
+                             "shop.SpringShop"], USUAL, extra_trips=2, warm_up=20)]
 
 
 class Stores:
@@ -110,7 +115,7 @@ def compare(stores: Stores, framework: Framework,
                  for edition in stores.clusters}
         routes = {name: (ports[edition], path) for name, edition, path in framework.contenders}
         for route in routes.values():
-            load(*route, CLIENTS, 2 * SECONDS)  # to open the connections and warm up
+            load(*route, CLIENTS, framework.warm_up)  # to open the connections and warm up
         loads = interleaved_loads({name: functools.partial(load, *route, CLIENTS, SECONDS)
                                    for name, route in routes.items()}, ROUNDS)
         trips = {name: stores.round_trips(*routes[name]) for name in routes if delayed}
@@ -131,7 +136,7 @@ def measure(installation: Installation) -> Iterator[Figure]:
             near, _ = compare(stores, framework, delayed=False)
             far, trips = compare(stores, framework, delayed=True)
             yield Figure(f"{framework.name}: round trips of a first request", trips[ours],
-                         at_most=trips[bare])
+                         at_most=trips[bare] + framework.extra_trips)
             yield Figure(f"{framework.name}: against no protection, at 2 ms",
                          far[ours].rate / far[bare].rate, "x", str(far[ours]), framework.target)
             table += [f"| {framework.name}: {name} | {trips[name]} | "

@@ -1,0 +1,118 @@
+package pgidempotency;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.time.Duration;
+import java.util.List;
+import java.util.function.Supplier;
+import org.springframework.jdbc.core.ConnectionCallback;
+import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.transaction.support.TransactionTemplate;
+import org.springframework.util.Assert;
+
+/** Does work once for each key where there is no HTTP request, as in a message listener. */
+public final class Idempotency {
+    private final Database database;
+    private final Json json;
+    private final JdbcTemplate jdbc;
+
+    Idempotency(Database database, Json json) {
+        this.database = database;
+        this.json = json;
+        this.jdbc = new JdbcTemplate(database.dataSource);
+    }
+
+    /** Names the work. The request, which is bytes, text or a JSON value, must be the same whenever the key is. */
+    public Once once(String scope, Object key, Object request) {
+        Assert.notNull(key, "The key must not be null.");
+        return new Once(scope, key.toString(), json.bytes(request));
+    }
+
+    private List<Row> query(String sql, Object... arguments) {
+        return jdbc.execute((ConnectionCallback<List<Row>>) connection -> Row.query(connection, sql, arguments));
+    }
+
+    /** Work that has been named, with its options. */
+    public final class Once {
+        private final String scope;
+        private final String key;
+        private final byte[] request;
+        private String operation = "";
+        private Duration ttl;
+        private Duration wait;
+
+        private Once(String scope, String key, byte[] request) {
+            this.scope = scope;
+            this.key = key;
+            this.request = request;
+        }
+
+        /** The kind of work, which counts as a part of the request. */
+        public Once operation(String name) {
+            operation = name;
+            return this;
+        }
+
+        /** How long the key lives. */
+        public Once ttl(Duration time) {
+            ttl = time;
+            return this;
+        }
+
+        /** How long to wait for another transaction that holds the key. */
+        public Once waitFor(Duration time) {
+            wait = time;
+            return this;
+        }
+
+        /**
+         * Runs the work and stores its value, or gives the value that is stored. It joins the current transaction,
+         * and begins one if there is none.
+         */
+        public <T> Result<T> run(Class<T> type, Supplier<T> work) {
+            // A refusal is thrown outside the template, so that it leaves the caller's transaction usable.
+            Supplier<Result<T>> ending = new TransactionTemplate(database.manager).execute(status -> {
+                Row row = query(Queries.ONCE, scope, key, request, operation, ttl, wait).get(0);
+                Assert.state(!row.outcome().equals("resumed"), "The key has a lease, which only its job may finish.");
+                if (!row.outcome().equals("new")) {
+                    return () -> known(row, type);
+                }
+                String text = json.save("The value of once()", work.get(), type);
+                query(Queries.COMPLETE, scope, key, 200, text.getBytes(UTF_8),
+                        "{\"content-type\": \"application/json\"}", row.text("role"));
+                database.purge(jdbc.execute((ConnectionCallback<Loan>) Loan::of).pool);
+                return () -> new Result<>(json.read(text, type), false);
+            });
+            return ending.get();
+        }
+
+        private <T> Result<T> known(Row row, Class<T> type) {
+            return switch (row.outcome()) {
+                case "replay" -> new Result<>(json.read(new String(row.response().body(), UTF_8), type), true);
+                case "mismatch" -> throw new MismatchException();
+                default -> throw new InProgressException();
+            };
+        }
+    }
+
+    /** The work's value as it was read back from JSON, and whether an earlier call had stored it. */
+    public record Result<T>(T value, boolean replayed) { }
+
+    /** The key has been used for another request. */
+    public static final class MismatchException extends RuntimeException {
+        private static final long serialVersionUID = 1;
+
+        MismatchException() {
+            super("The key has been used for another request.");
+        }
+    }
+
+    /** Another transaction holds the key. */
+    public static final class InProgressException extends RuntimeException {
+        private static final long serialVersionUID = 1;
+
+        InProgressException() {
+            super("The key's work is in progress. Try again later.");
+        }
+    }
+}

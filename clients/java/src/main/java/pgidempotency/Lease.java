@@ -1,0 +1,36 @@
+package pgidempotency;
+
+import java.time.Instant;
+import java.util.concurrent.Callable;
+
+/** What one attempt of a {@link Job} works through. Only the job's own thread may use it. */
+public interface Lease {
+    /**
+     * Calls another service, unless an earlier attempt has saved this step's result. If the call throws, its outcome
+     * is unknown, and the job can only ask for the same step again. So return a decline as a value.
+     */
+    <T> T step(String name, Class<T> type, Call<T> call) throws Exception;
+
+    /** Runs a step whose rows commit with its result, exactly once. */
+    <T> T transaction(String name, Class<T> type, Callable<T> work) throws Exception;
+
+    /** Begins the transaction that commits with the job's response. No step may follow. */
+    void begin();
+
+    String scope();
+
+    String key();
+
+    /** The number of this attempt, from 1. */
+    int attempt();
+
+    /** When the first attempt began. */
+    Instant createdAt();
+
+    /** A call to another service. At the timeout its thread is interrupted. */
+    @FunctionalInterface
+    interface Call<T> {
+        /** Makes the call, and sends along the idempotency key that it is given. */
+        T make(String downstreamKey) throws Exception;
+    }
+}

@@ -1,0 +1,60 @@
+package pgidempotency;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.sql.Connection;
+import java.sql.PreparedStatement;
+import java.sql.SQLException;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import org.springframework.http.HttpHeaders;
+import org.springframework.jdbc.core.ColumnMapRowMapper;
+import org.springframework.jdbc.core.RowMapperResultSetExtractor;
+import tools.jackson.databind.JsonNode;
+
+/** A row that one of our statements gave. Most are an {@code idem_result}. */
+record Row(Map<String, Object> columns) {
+    static List<Row> query(Connection connection, String sql, Object... arguments) throws SQLException {
+        try (PreparedStatement statement = connection.prepareStatement(sql)) {
+            for (int i = 0; i < arguments.length; i++) {
+                statement.setObject(i + 1, arguments[i] instanceof Duration span ? span.toString() : arguments[i]);
+            }
+            var rows = new RowMapperResultSetExtractor<>(new ColumnMapRowMapper());
+            List<Row> found = statement.execute()
+                    ? rows.extractData(statement.getResultSet()).stream().map(Row::new).toList() : List.of();
+            if (Transaction.standbyIsBehind(statement.getWarnings())) {
+                throw Answer.unavailable(null);
+            }
+            return found;
+        }
+    }
+
+    String text(String column) {
+        return Objects.toString(columns.get(column), null);
+    }
+
+    JsonNode json(String column) {
+        return Json.PLAIN.readTree(Objects.toString(columns.get(column), "{}"));
+    }
+
+    String outcome() {
+        return text("outcome");
+    }
+
+    /** The response to send, or null if there is work to do. */
+    Response response() {
+        if (!(columns.get("status") instanceof Integer status)) {
+            return null;
+        }
+        HttpHeaders headers = new HttpHeaders();
+        json("headers").forEachEntry((name, values) -> {
+            for (JsonNode value : values.isArray() ? values : List.of(values)) {
+                headers.add(name, value.asString());
+            }
+        });
+        return new Response(status, headers, columns.get("body_binary") instanceof byte[] binary
+                ? binary : Objects.toString(columns.get("body"), "").getBytes(UTF_8));
+    }
+}

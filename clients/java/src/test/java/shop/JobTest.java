@@ -1,0 +1,145 @@
+package shop;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.awaitility.Awaitility.await;
+
+import com.zaxxer.hikari.HikariDataSource;
+import java.net.http.HttpResponse;
+import java.security.GeneralSecurityException;
+import java.time.Duration;
+import java.time.Instant;
+import java.util.HexFormat;
+import java.util.List;
+import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
+import javax.crypto.Mac;
+import javax.crypto.spec.SecretKeySpec;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.springframework.beans.factory.annotation.Autowired;
+import org.springframework.boot.test.system.CapturedOutput;
+import org.springframework.http.ResponseEntity;
+import pgidempotency.Idempotency;
+
+/** Jobs, webhooks and once, with JPA, Stripe's SDK and the worker. */
+class JobTest extends ServedTest {
+    @Autowired Gateway gateway;
+    @Autowired HikariDataSource pool;
+    @Autowired Listener listener;
+    @Autowired Idempotency idempotency;
+
+    @BeforeEach
+    void resetGateway() {
+        gateway.keys.clear();
+        gateway.failures.set(0);
+    }
+
+    @ParameterizedTest
+    @CsvSource({"5, 201, 1", "2, 402, 0"})
+    void aChargeOrADeclineIsStored(int amount, int status, int rows) {
+        HttpResponse<String> first = post("/orders", order(amount));
+        assertReplays(post("/orders", order(amount)), first, status);
+        assertThat(gateway.keys).hasSize(1);
+        assertThat(paid()).hasSize(rows);
+    }
+
+    @Test
+    void theWorkerRepeatsAFailedCallWithItsKey() {
+        gateway.failures.set(1);
+        assertThat(post("/orders", order(5)).statusCode()).isEqualTo(503);
+        await().atMost(PATIENCE).until(() -> paid().equals(List.of(5)));
+        assertThat(gateway.keys).hasSize(2).containsOnly(gateway.keys.get(0));
+        assertThat(post("/orders", order(5)).statusCode()).isEqualTo(201);
+    }
+
+    private HttpResponse<String> run(Trials.Script script) {
+        Trials.Scripted.script = script;
+        return trial("job", () -> List.of(new Order(5, "pm_1")));
+    }
+
+    @Test
+    void aCallHoldsNoConnectionThoughTheViewHasAnEntityManager() {
+        assertThat(run(lease -> ResponseEntity.ok(lease.step("both", Boolean.class, downstream -> {
+            await().atMost(PATIENCE).until(() -> pool.getHikariPoolMXBean().getActiveConnections() == 0);
+            return true;
+        }))).body()).isEqualTo("true");
+        assertThat(Trials.Scripted.input).containsExactly(new Order(5, "pm_1"));
+    }
+
+    @Test
+    void betweenStepsAJobCanReadAndNotWrite() {
+        assertThat(run(lease -> {
+            lease.transaction("first", Integer.class, () -> payments.pay(1).amount);
+            assertThatThrownBy(() -> payments.pay(2)).hasMessageContaining("read-only");
+            assertThatThrownBy(() -> jdbc.execute(insert(3))).hasStackTraceContaining("read-only");
+            lease.step("call", Integer.class, downstream -> payments.pay(4).amount);
+            return ResponseEntity.ok(paid());
+        }).body()).isEqualTo("[1,4]");
+    }
+
+    @Test
+    void aJobsTransactionsHaveItsIsolationAndItsHook() {
+        assertThat(run(lease -> {
+            String tenant = lease.transaction("look", String.class,
+                    () -> jdbc.queryForObject("SHOW shop.tenant", String.class));
+            lease.begin();
+            return ResponseEntity.ok(tenant + " " + payments.payStrictly(5));
+        }).body()).isEqualTo("alice serializable");
+    }
+
+    @Test
+    void aStepOnAnotherThreadEndsTheAttemptEvenIfThatIsCaught(CapturedOutput log) {
+        assertThat(run(lease -> {
+            CompletableFuture.runAsync(lease::begin).exceptionally(e -> null).join();
+            return ResponseEntity.ok().build();
+        }).statusCode()).isEqualTo(500);
+        assertThat(log).contains("on another thread");
+    }
+
+    private static String signature(String secret, String text) throws GeneralSecurityException {
+        Mac mac = Mac.getInstance("HmacSHA256");
+        mac.init(new SecretKeySpec(secret.getBytes(UTF_8), "HmacSHA256"));
+        return HexFormat.of().formatHex(mac.doFinal(text.getBytes(UTF_8)));
+    }
+
+    @Test
+    void aWebhookRunsOnceAndOnlyIfItIsSigned() throws GeneralSecurityException {
+        String event = "{\"id\": \"evt_1\", \"data\": {\"object\": {\"amount\": 5}}}";
+        long now = Instant.now().getEpochSecond();
+        for (String secret : List.of("wrong", "whsec_test", "whsec_test")) {
+            String header = "t=" + now + ",v1=" + signature(secret, now + "." + event);
+            assertThat(post("/webhooks/stripe", event, "Stripe-Signature", header).statusCode() == 200)
+                    .isEqualTo(!secret.equals("wrong"));
+        }
+        assertThat(paid()).containsExactly(5);
+    }
+
+    @Test
+    void theInboxRunsItsJob() throws GeneralSecurityException {
+        String event = "{\"sponsorship\": {\"tier\": {\"monthly_price_in_cents\": 500}}}";
+        assertThat(post("/webhooks/github", event, "X-GitHub-Delivery", "d1",
+                "X-Hub-Signature-256", "sha256=" + signature("hush", event)).statusCode()).isEqualTo(200);
+        await().atMost(PATIENCE).until(() -> paid().equals(List.of(500)));
+    }
+
+    @Test
+    void onceJoinsATransactionOrBeginsOne() {
+        UUID id = listener.consume("m1", new Order(5, "pm_1"));
+        assertThat(listener.consume("m1", new Order(5, "pm_1"))).isEqualTo(id);
+        assertThatThrownBy(() -> listener.consume("m1", new Order(6, "pm_1")))
+                .isInstanceOf(Idempotency.MismatchException.class);
+
+        Idempotency.Once once = idempotency.once("billing", 2, "text").operation("pay").ttl(Duration.ofDays(3));
+        assertThatThrownBy(() -> once.run(Object.class, () -> payments.pay(7).id.toString().substring(99)))
+                .isInstanceOf(IndexOutOfBoundsException.class);
+        assertThat(once.run(Integer.class, () -> payments.pay(8).amount)).isEqualTo(new Idempotency.Result<>(8, false));
+        assertThat(once.run(Integer.class, () -> payments.pay(9).amount)).isEqualTo(new Idempotency.Result<>(8, true));
+        assertThat(paid()).containsExactly(5, 8);
+        assertThat(jdbc.queryForObject("SELECT expires_at > now() + '2 days' FROM idem_inspect('billing', '2')",
+                Boolean.class)).isTrue();
+    }
+}

@@ -1,0 +1,3 @@
+package shop;
+
+record Order(int amount, String card) { }

@@ -1,0 +1,62 @@
+package shop;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import org.junit.jupiter.api.Test;
+import org.springframework.beans.factory.annotation.Autowired;
+import org.springframework.boot.test.context.SpringBootTest;
+import org.springframework.boot.webmvc.test.autoconfigure.AutoConfigureMockMvc;
+import org.springframework.http.MediaType;
+import org.springframework.security.test.context.support.WithMockUser;
+import org.springframework.test.web.servlet.assertj.MockMvcTester;
+import org.springframework.test.web.servlet.assertj.MvcTestResult;
+import org.springframework.transaction.annotation.Transactional;
+import pgidempotency.Finisher;
+
+@SpringBootTest(properties = "idempotency.test-mode=true")
+@AutoConfigureMockMvc
+@Transactional
+@WithMockUser(roles = "CUSTOMER")
+class PaymentTest {
+    @Autowired MockMvcTester mvc;
+    @Autowired PaymentRepository payments;
+
+    MvcTestResult post(String path, int amount) {
+        return mvc.post().uri(path).header("Idempotency-Key", "k1")
+                .contentType(MediaType.APPLICATION_JSON).content("{\"amount\": " + amount + "}").exchange();
+    }
+
+    @Test
+    void aRetryPaysOnce() {
+        assertThat(post("/payments", 5)).hasStatus(201);
+        assertThat(post("/payments", 5)).hasStatus(201).hasHeader("Idempotent-Replayed", "true");
+        assertThat(payments.count()).isOne();
+    }
+
+    @Autowired PaymentService service;
+    @Autowired Gateway gateway;
+    @Autowired Finisher finisher;
+
+    @Test
+    void aFailedRequestUndoesItsOwnRowsAndFreesItsKey() {
+        Payment fixture = new Payment();
+        fixture.amount = 1;
+        payments.save(fixture);
+        Trials.handler = () -> {
+            service.payAndFail(2);
+            return null;
+        };
+        assertThat(post("/trials/plain", 0)).failure().hasRootCauseMessage("out of stock");
+        assertThat(post("/payments", 5)).hasStatus(201);
+        assertThat(payments.findAll()).map(payment -> payment.amount).containsExactlyInAnyOrder(1, 5);
+    }
+
+    @Test
+    void theFinisherFinishesAJob() {
+        gateway.failures.set(1);
+        assertThat(post("/orders", 5)).hasStatus(503);
+        finisher.finish();
+        assertThat(payments.count()).isOne();
+        assertThat(post("/orders", 5)).hasStatus(201).hasHeader("Idempotent-Replayed", "true");
+    }
+}

@@ -1,0 +1,10 @@
+databaseChangeLog:
+  - changeSet:
+      id: pg-idempotency
+      author: pg-idempotency
+      runOnChange: true
+      changes:
+        - sqlFile:
+            path: pgidempotency/portable.sql
+            splitStatements: false
+            stripComments: false
