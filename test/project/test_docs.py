@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import subprocess
+from urllib.parse import unquote
 
 import pytest
 
@@ -72,7 +73,7 @@ def test_links_lead_somewhere(page):
     broken = []
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)",
                                    re.sub(r"```.*?```|`[^`\n]*`", "", read(page), flags=re.DOTALL)):
-        target = (ROOT / page).parent / path if path else ROOT / page
+        target = (ROOT / page).parent / unquote(path) if path else ROOT / page
         if not target.exists() or (anchor and anchor not in anchors(target.read_text())):
             broken.append(f"{path}#{anchor}")
     assert broken == []
