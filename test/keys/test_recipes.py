@@ -138,7 +138,7 @@ def test_settling_inside_a_test(cluster, database, db):
                                 "VERBOSITY=sqlstate", database=database, input=script)
         return re.findall(r"^[a-z_]{3,}$", output, re.MULTILINE)
 
-    script = code_of("testing.md")
+    script = code_of("clients.md", "idem_settle")
     assert outcomes(script) == re.findall(r"-- (\w+)$", script, re.MULTILINE) != []
     assert value(db, "SELECT count(*) FROM idem_inspect('user-42')") == 0
     with pytest.raises(RuntimeError, match="ID003"):
@@ -152,7 +152,7 @@ def test_absent_on_a_standby_may_mean_not_yet(start_cluster, set_up):
     primary = start_cluster()
     database = set_up(primary, primary.create_database())
     standby = start_cluster(primary=primary)
-    look_up = code_of("lookup.md", "idem_lookup")
+    look_up = code_of("http.md", "idem_lookup")
     with primary.connect(database) as db, standby.connect(database) as reader:
         reader.execute("SELECT pg_wal_replay_pause()")
         wait_until(lambda: value(reader, "SELECT pg_get_wal_replay_pause_state()") == "paused")
