@@ -231,3 +231,14 @@ def test_the_bridge_refuses_another_request_and_an_unfinished_old_key(connect):
     with raises("22004"):
         shop.db.execute("CALL import_old_keys()")
     assert value(shop.db, "SELECT count(*) FROM idem_inspect('alice')") == 0
+
+
+@pytest.mark.parametrize("by_header, outcome", [(True, "replay"), (False, "mismatch")])
+def test_a_package_replays_what_the_bridge_reserved_by_the_header(connect, by_header, outcome):
+    as_a_package = "idem_http_reserve(%(scope)s, 'POST', '/payments', %(key)s, %(request)s)"
+    request = {"scope": "alice", "key": "k", "request": "{}"}
+    db = Shop(connect, RECIPE).db
+    with db.transaction():
+        db.execute(changed(BRIDGED, REQUEST, as_a_package) if by_header else BRIDGED, request)
+        db.execute("SELECT bridge_complete('alice', 'k', 201, 'paid')")
+    assert db.execute(f"SELECT * FROM {as_a_package}", request).fetchone().outcome == outcome

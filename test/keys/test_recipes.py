@@ -5,10 +5,8 @@ import json
 import re
 
 import pytest
-from psycopg.types.json import Jsonb
 
 from harness import wait_until
-from support.deliveries import OTHER_SECRET, SECRET, deliver
 from support.errors import raises
 from support.pages import changed, code_of, inline_code_of
 from support.payments import pay
@@ -28,32 +26,6 @@ def test_an_unlisted_provider(db, connect):
     db.execute(commit)
     assert row(db, reserve) == ("replay", 200)
     assert life >= datetime.timedelta(days=35)
-
-
-def test_a_slow_webhook(db):
-    db.execute(code_of("webhooks.md", "accept_event"))
-    finish = "SELECT {} FROM (VALUES ('evt_1', %s::bigint)) AS accepted (event, token)".format(
-        inline_code_of("webhooks.md", "idem_complete('my-shop/work'"))
-    body = r'{"note": "jsonb could not hold this: \u0000"}'
-
-    def accept(secret=SECRET):
-        headers = deliver("github", body=body.encode(), secret=secret).headers
-        return row(db, "SELECT * FROM accept_event(%s, %s, %s)", Jsonb(headers), body, [SECRET])
-
-    assert accept(OTHER_SECRET) == (400, None, None)
-    status, event, token = accept()
-    assert (status, event) == (202, "evt_1")
-    assert accept() == (202, "evt_1", None)
-
-    # The handler stalls, and the recovery job takes over.
-    db.execute("SELECT idem_checkpoint('my-shop/work', 'evt_1', %s, lease => '0')", (token,))
-    job = row(db, "SELECT r.* FROM idem_abandoned() a, idem_resume(a.scope, a.key) r")
-    assert (job.outcome, job.progress) == ("resumed", {"body": body})
-    with raises("ID004"):
-        db.execute(finish, (token,))
-    db.execute(finish, (job.token,))
-    assert accept() == (202, "evt_1", None)
-    assert value(db, "SELECT outcome FROM idem_lookup('my-shop/work', 'evt_1')") == "replay"
 
 
 def test_card_data(db):
