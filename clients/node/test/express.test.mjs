@@ -5,6 +5,7 @@ import { createHmac } from 'node:crypto';
 import { rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { Readable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
 import { describe, test } from 'node:test';
 
 import compression from 'compression';
@@ -24,6 +25,7 @@ const STREAMS = {
   write: (res) => res.write('a', () => res.end('b')),
   flush: (res) => res.flushHeaders() ?? res.end('ab'),
   pipe: (res) => Readable.from(['a', 'b']).pipe(res),
+  pipeline: (res) => pipeline(Readable.from(['a', 'b']), res),
 };
 
 for (const [name, express] of Object.entries({ express4, express5 })) describe(name, () => {
@@ -74,7 +76,7 @@ for (const [name, express] of Object.entries({ express4, express5 })) describe(n
     test(`a short stream by ${way} is stored`, async (t) => {
       const post = await serve(t, idempotent(options, async (req, res, db) => {
         await pay(db);
-        stream(res.status(201));
+        await stream(res.status(201));
       }));
       for (const response of [await post(), await post()]) {
         assert.deepEqual([response.status, await response.text()], [201, 'ab']);

@@ -1,6 +1,6 @@
 /** A response that a handler builds on the framework's own object, and that must not leave yet. */
 
-import type { Answer, HeaderValues } from '../request/answer.js';
+import type { HeaderValues } from '../request/answer.js';
 import type { Draft } from '../request/serve.js';
 
 /** How a framework reads and writes the headers of a response that is not sent yet. */
@@ -54,11 +54,13 @@ export function setHeaders(store: HeaderStore, headers: HeaderValues): void {
 }
 
 /** The draft of a handler that may respond before it returns, or after. */
-export function draftOf(responded: Promise<Answer>, returned: Promise<unknown>): Promise<Draft> {
+export function draftOf(responded: Promise<Draft>, returned: Promise<unknown>): Promise<Draft> {
   return new Promise((resolve, reject) => {
     returned.catch(reject);
-    responded.then(({ status, headers, body }) => { resolve({ status, headers, body, returned }); },
-                   reject);
+    responded.then((draft) => {
+      draft.returned ??= returned;
+      resolve(draft);
+    }, reject);
   });
 }
 

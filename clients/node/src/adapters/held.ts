@@ -9,6 +9,7 @@ import { ignore } from '../log.js';
 import type { Answer } from '../request/answer.js';
 import type { Incoming } from '../request/describe.js';
 import type { Bounds } from '../request/exchange.js';
+import type { Draft } from '../request/serve.js';
 import { currentContext } from '../transaction/ambient.js';
 import { DraftHeaders, Pieces, setHeaders } from './draft.js';
 import { bodyOf } from './stream.js';
@@ -25,14 +26,14 @@ export function incomingOf<Req extends Request>(req: Req): Incoming<Req> {
 
 /** It is made in the handler's context, just before the handler runs. */
 export class HeldResponse {
-  readonly responded: Promise<Answer>;
+  readonly responded: Promise<Draft>;
   fail!: (error: unknown) => void;
 
   private readonly context = currentContext();
   private readonly headers: DraftHeaders;
   private readonly outer: Partial<Response>;
   private source?: Readable;
-  private answer?: Answer;
+  private draft?: Draft;
 
   constructor(private readonly res: Response, { responseLimit }: Bounds) {
     // eslint-disable-next-line @typescript-eslint/unbound-method -- they go back on the same object
@@ -40,7 +41,7 @@ export class HeldResponse {
     this.outer = { writeHead, flushHeaders, write, end, statusCode, statusMessage };
     this.headers = new DraftHeaders(res);
 
-    let respond!: (answer: Answer) => void;
+    let respond!: (draft: Draft) => void;
     this.responded = new Promise((resolve, reject) => {
       respond = resolve;
       this.fail = reject;
@@ -74,8 +75,11 @@ export class HeldResponse {
     };
     res.end = (chunk?: unknown, encoding?: unknown, callback?: unknown) => {
       keep(chunk, encoding, callback);
-      respond(this.answer ??=
-        { status: res.statusCode, headers: this.headers.own(), body: pieces.whole });
+
+      // A handler that pipes may wait for the response to leave, so the commit cannot wait for it.
+      const returned = this.source && Promise.resolve();
+      respond(this.draft ??=
+        { status: res.statusCode, headers: this.headers.own(), body: pieces.whole, returned });
       return res;
     };
   }
@@ -86,11 +90,11 @@ export class HeldResponse {
     Object.assign(res, this.outer);
     this.source?.destroy();
     if (!res.headersSent) this.headers.discard();
-    if (answer) send(res, answer);
 
     // An error handler that names no status must not send a success.
+    if (answer) send(res, answer);
     else res.statusCode = 500;
-    if (answer?.body !== this.answer?.body || !answer || answer.status >= 400) this.shutOut();
+    if (!answer || answer !== this.draft || answer.status >= 400) this.shutOut();
   }
 
   /**
