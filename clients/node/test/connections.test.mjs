@@ -93,7 +93,8 @@ test('a replay does not wait for its COMMIT, where there is no standby', async (
   committing = gate();
   assert.ok(isReplay(await route(request())));
   assert.ok(isReplay(await route(request())));
-  committing.open();
+
+  // A COMMIT that gets no answer must not keep its connection from the pool.
   await until(() => pool.idleCount === pool.totalCount);
 });
 

@@ -1,8 +1,8 @@
 /** What every wrapper does around its own work: the timeout, refusals, the report and purging. */
 
 import { driverOf } from '../drivers/choose.js';
-import { sqlstateOf, Unavailable } from '../drivers/driver.js';
-import { callHook, ignore, log } from '../log.js';
+import { sqlstateOf, succeedsSoon, Unavailable } from '../drivers/driver.js';
+import { callHook, log } from '../log.js';
 import {
   bodyLimitOf, checkOptions, DEFAULT_BODY_LIMIT, type Outcome, type RouteOptions,
 } from '../options.js';
@@ -75,7 +75,7 @@ export class Exchange implements Bounds {
 
     await first[0].close();
     const second = await this.reserve<Row>(scope, statementFor(former));
-    if (second[1].outcome !== 'new') return second;
+    if (!['new', 'invalid'].includes(second[1].outcome)) return second;
 
     await second[0].close();
     return [undefined, first[1]];
@@ -87,11 +87,13 @@ export class Exchange implements Bounds {
   ): Promise<Answer> {
     const answer = answerIn(reservation) as Answer;
     const isReplay = reservation.outcome === 'replay' || reservation.outcome === 'duplicate';
-    const ended = transaction?.commit().finally(() => transaction.close());
 
     // A replay has written nothing, so its commit matters only if it waits for a standby.
-    if (isReplay && reservation.standby === false && !this.options.testMode) ended?.catch(ignore);
-    else await ended;
+    if (transaction && isReplay && reservation.standby === false && !this.options.testMode) {
+      void succeedsSoon(transaction.commit()).then(() => transaction.close());
+    } else {
+      await transaction?.commit().finally(() => transaction.close());
+    }
 
     if (!isReplay) return this.refuse(answer);
     this.outcome = 'replayed';
