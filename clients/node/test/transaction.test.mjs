@@ -20,6 +20,7 @@ function countingPool(pipeline) {
     const query = client.query.bind(client);
     let unanswered = 0;
     client.query = (...parameters) => {
+      if (/purge/.test(parameters[0])) return query(...parameters);
       if (unanswered++ === 0) counting.trips++;
       return query(...parameters).finally(() => unanswered--);
     };

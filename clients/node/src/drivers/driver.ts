@@ -20,8 +20,8 @@ export interface Connection {
   readonly client: object;
   /** What a handler gets as `db`, if the library has its own object for a transaction. */
   readonly db?: unknown;
-  /** Whether a query is sent before the one in front of it has been answered. */
-  readonly pipelines: boolean;
+  /** If it can send a query before the last is answered, this sends those of `work` at once. */
+  readonly pipeline?: <Result>(work: () => Result) => Result;
   /** Runs our statements in order, in one round trip if it can, and throws the first error. */
   send(statements: Statement[], prepared?: boolean): Promise<Rows[]>;
   /** Runs a query of the application's, which is given as node-postgres takes it. */

@@ -11,7 +11,6 @@ import {
 
 class OwnedConnection implements Connection {
   readonly client = new EventEmitter();
-  readonly pipelines = false;
   readonly db: unknown;
 
   private held = true;

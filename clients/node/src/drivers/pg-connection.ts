@@ -1,6 +1,7 @@
 /** One of node-postgres' clients, while the package holds it. */
 
 import { connect } from 'node:net';
+import type { Duplex } from 'node:stream';
 
 import type { Client } from 'pg';
 
@@ -58,7 +59,7 @@ function cancel({ host, port, processID, secretKey }: KeyedClient): Promise<void
 }
 
 export class PgConnection implements Connection {
-  readonly pipelines: boolean;
+  readonly pipeline?: Connection['pipeline'];
 
   private readonly wire: Wire;
   private held = true;
@@ -66,15 +67,16 @@ export class PgConnection implements Connection {
   constructor(readonly client: Client, private readonly giveBack: (broken: boolean) => void) {
     this.wire = adopt(client);
     this.wire.unreplicated = undefined;
-    this.pipelines = (client as { pipeline?: boolean }).pipeline === true;
+    if ('pipeline' in client && client.pipeline) this.pipeline = (work) => this.inOneWrite(work);
   }
 
   async send(statements: Statement[], prepared = this.wire.direct): Promise<Rows[]> {
     const { wire } = this;
     let results: Rows[] = [];
     try {
-      if (this.pipelines) {
-        results = await Promise.all(statements.map((each) => this.run(each, prepared)));
+      if (this.pipeline) {
+        results = await Promise.all(
+          this.pipeline(() => statements.map((each) => this.run(each, prepared))));
       } else {
         for (const each of statements) results.push(await this.run(each, prepared));
       }
@@ -120,6 +122,17 @@ export class PgConnection implements Connection {
     // closes only after its last answer, which may never come.
     void cancel(client);
     client.connection.stream.destroy();
+  }
+
+  /** A write to the socket costs more than anything else here. A worker's socket has no cork. */
+  private inOneWrite<Result>(work: () => Result): Result {
+    const socket: Partial<Duplex> = this.client.connection.stream;
+    socket.cork?.();
+    try {
+      return work();
+    } finally {
+      socket.uncork?.();
+    }
   }
 
   private run({ text, values, name }: Statement, prepared?: boolean): Promise<Rows> {

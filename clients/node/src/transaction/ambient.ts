@@ -5,7 +5,7 @@ import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
 import type { Driver } from '../drivers/driver.js';
 import { callHook } from '../log.js';
 import type { Lender } from './client.js';
-import { OUTSIDE, Separate } from './separate.js';
+import { Separate } from './separate.js';
 
 /** A transaction, as the pool and `afterCommit` see it. */
 export interface Joinable extends Lender {
@@ -57,7 +57,7 @@ export function inCallersContext<Value>(value: Value): Value {
 function spareOf(driver: Driver): Lender {
   const refuse = (): Promise<never> =>
     Promise.reject(new Error('outside() needs a second connection, and this pool has none.'));
-  return new Separate(driver.spare?.bind(driver) ?? refuse, OUTSIDE);
+  return new Separate(driver.spare?.bind(driver) ?? refuse, true);
 }
 
 /** What a driver's pool leads to now, or nothing if it is to be the bare pool. */

@@ -260,11 +260,13 @@ export class Sessions {
   private async runAlone(query: Query, readOnly: boolean): Promise<unknown> {
     const { connection } = this;
     const savepoint = this.hasLoneSavepoint ? LONE.renew : LONE.make;
-    const made = connection.send(readOnly ? [savepoint, READ_ONLY] : [savepoint]);
+    const save = (): Promise<unknown> =>
+      connection.send(readOnly ? [savepoint, READ_ONLY] : [savepoint]);
+    const run = async (): Promise<unknown> => execute(connection, query);
     this.hasLoneSavepoint = false;
-    if (!connection.pipelines) await made;
 
-    const [saved, ran] = await Promise.allSettled([made, execute(connection, query)]);
+    const [saved, ran] = await Promise.allSettled(
+      connection.pipeline?.(() => [save(), run()]) ?? [await save(), run()]);
     if (saved.status === 'rejected') throw saved.reason;
     if (ran.status === 'rejected') {
       // If this fails too, the connection is lost, and the commit will say so.
