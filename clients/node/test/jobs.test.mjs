@@ -8,7 +8,8 @@ import { idempotent, leased } from 'pg-idempotency/fetch';
 
 import { captureLog, fail, jobRow, route } from './jobs.mjs';
 import {
-  created, gate, isReplay, key, notes, observer, options, pay, pool, request, stateOfKey, until,
+  created, gate, isReplay, key, library, notes, observer, options, pay, pool, request, stateOfKey,
+  until,
 } from './shared.mjs';
 
 const log = captureLog();
@@ -97,10 +98,20 @@ test("a step that makes a value of the package's error is not saved", async () =
   assert.match(error, /A step cannot use the lease/);
 });
 
-test('a lease cannot be used after its attempt', async () => {
-  let kept;
-  assert.equal(await statusOf((_, lease) => created(kept = lease)), 201);
-  await assert.rejects(kept.step('late', fail), /This attempt has ended/);
+test("the log gets a call's own error, though the next step has been refused", async () => {
+  const run = (_, { step }) => Promise.all([step('a', fail), step('b', fail)]);
+  assert.equal(await statusOf(run), 503);
+  assert.match(log.join(), /Error: no answer/);
+});
+
+test('what is left of a completed job has the pool, and not the lease', async () => {
+  const ended = gate();
+  let left;
+  assert.equal(await statusOf((_, { step }) => created(
+    left = ended.then(() => pay(pool, 'late')).then(() => step('late', fail)))), 201);
+  ended.open();
+  await assert.rejects(left, /This attempt has ended/);
+  assert.deepEqual(await notes(), ['late']);
 });
 
 test('a call is told to abort when its job is taken over', async () => {
@@ -178,13 +189,39 @@ test('onOutcome is told of each attempt, and the log of each exception', async (
   assert.match(log.join(), new RegExp(`"job" of key "${key}" failed.*no answer`));
 });
 
+function redirect(url) {
+  throw Object.assign(new Error(), { digest: `NEXT_REDIRECT;replace;${url};307;` });
+}
+
 test("input gets the route's parameters, and a redirect of Next.js is a response", async () => {
   const send = route(async (id, { begin }) => {
     await pay(await begin(), id);
-    throw Object.assign(new Error(), { digest: `NEXT_REDIRECT;replace;/orders/${id};307;` });
+    redirect(`/orders/${id}`);
   }, { input: (_request, _db, { params }) => params.id });
   const { status, headers } = await send(request(), { params: { id: '7' } });
   assert.deepEqual([status, headers.get('location'), await notes()], [307, '/orders/7', ['7']]);
+});
+
+test('a redirect that has undone its step is no success', async () => {
+  assert.equal(await statusOf(async (_, { step, transaction }) => {
+    await step('charge', String);
+    await transaction('order', () => pay(pool).then(() => redirect('/')));
+  }), 503);
+});
+
+test('a job runs on postgres.js, which owns its transactions', async (t) => {
+  const sql = library('postgres').default({ max: 1 });
+  t.after(() => sql.end());
+  const transaction = (work) => sql.begin((tx) => work(tx, (...query) => tx.unsafe(...query)));
+  const insert = async (tx, note) => void await tx`INSERT INTO payments (note) VALUES (${note})`;
+  const run = async (_, lease) => {
+    await lease.transaction('order', (tx) => insert(tx, 'order'));
+    const note = await lease.step('charge', () => lease.attempt === 1 ? fail() : 'paid');
+    return created(await insert(await lease.begin(), note));
+  };
+  assert.equal(await statusOf(run, { pool: undefined, transaction }), 503);
+  await finishAbandoned({ transaction }, [{ name: 'job', run }]);
+  assert.deepEqual([await stateOfKey(), await notes()], ['completed', ['order', 'paid']]);
 });
 
 test("a job's ttl comes before its route's", async () => {

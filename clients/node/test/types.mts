@@ -7,27 +7,19 @@ import Fastify from 'fastify';
 import { type Context, Hono } from 'hono';
 import type { Knex } from 'knex';
 import pg from 'pg';
-import { finishAbandoned, type Job, once } from 'pg-idempotency';
+import { once } from 'pg-idempotency';
 import * as forExpress from 'pg-idempotency/express';
 import * as forFastify from 'pg-idempotency/fastify';
 import * as forFetch from 'pg-idempotency/fetch';
 import * as forHono from 'pg-idempotency/hono';
 
 const pool = new pg.Pool({ pipeline: true });
-const job: Job<{ amount: number }> = {
-  name: 'charge',
-  run: async ({ amount }, { step }) => Response.json(await step('charge', (key) => [key, amount])),
-};
-await finishAbandoned({ pool }, [job]);
 
 const scope = (req: ExpressRequest & { user: string }): string => req.user;
 express()
   .post('/a', forExpress.idempotent({ pool, scope }, async (req, res, db) => {
     res.json(await drizzle(db).execute(sql`SELECT ${req.user}`));
-  }))
-  .post('/b', forExpress.leased({ pool, scope, input: () => ({ amount: 1 }) }, job))
-  // @ts-expect-error The input is not the job's.
-  .post('/c', forExpress.leased({ pool, scope, input: () => ({ total: 1 }) }, job));
+  }));
 
 const app = Fastify();
 await app.register(forFastify.idempotency);

@@ -1,13 +1,12 @@
 // The finisher, the worker and the inbox, whose attempts no caller waits for.
 
 import assert from 'node:assert/strict';
-import { createHmac } from 'node:crypto';
 import { test } from 'node:test';
 
 import { finishAbandoned, startWorker } from 'pg-idempotency';
 import { inbox } from 'pg-idempotency/fetch';
 
-import { captureLog, fail, jobRow, route } from './jobs.mjs';
+import { captureLog, fail, GITHUB, jobRow, route, signed } from './jobs.mjs';
 import { created, gate, newPool, notes, observer, pay, pool, request, until } from './shared.mjs';
 
 const log = captureLog();
@@ -33,13 +32,8 @@ async function isPending(promise) {
   return Promise.race([promise.then(() => false), asked.then(() => true)]);
 }
 
-function deliver(options, run) {
-  const digest = createHmac('sha256', 'secret').update('{}').digest('hex');
-  const send = inbox({ pool, scope: 'shop', provider: 'github', secrets: 'secret', ...options },
-                     { name: 'event', run });
-  return send(
-    request('{}', { 'x-github-delivery': 'e1', 'x-hub-signature-256': `sha256=${digest}` }));
-}
+const deliver = (options, run) =>
+  inbox({ pool, ...GITHUB, ...options }, { name: 'event', run })(request('{}', signed('{}')));
 
 test('the finisher reports each job, and goes on after a failure', async () => {
   const ends = {

@@ -72,7 +72,8 @@ def test_the_oldest_declared_versions(environment):
 def test_typescript_accepts_the_usual_calls():
     run(packages("clients/node") / "node_modules/.bin/tsc", "--noEmit", "--strict",
         "--skipLibCheck", "--module", "nodenext", "--lib", "es2023", "--types", "node",
-        "clients/node/test/types.mts", cwd=node_tree())
+        "clients/node/test/types.mts", "clients/node/test/job-types.mts",
+        cwd=node_tree())
 
 
 def new_application(folder, package):

@@ -4,9 +4,8 @@ import type { NextFunction, Request, RequestHandler, Response } from 'express';
 import type { PoolClient } from 'pg';
 
 import { type InboxOptions, inboxServer } from '../jobs/inbox.js';
-import type { InboxJob, Job } from '../jobs/job.js';
+import type { InboxJob, JobFor } from '../jobs/job.js';
 import { type LeaseOptions, leaseServer } from '../jobs/leased.js';
-import type { Saved } from '../jobs/saved.js';
 import type { Options, WebhookOptions } from '../options.js';
 import type { Server } from '../request/exchange.js';
 import { requestServer, type WebhookEvent, webhookServer, type Work } from '../request/serve.js';
@@ -74,7 +73,7 @@ export function webhook<Req extends Request = Request, Db = PoolClient>(
 
 /** Runs a job that calls another service, under a lease on the Idempotency-Key. */
 export function leased<Input, Req extends Request = Request, Db = PoolClient>(
-  options: LeaseOptions<Req, Input, Db>, job: Job<Saved<Input>, Db>,
+  options: LeaseOptions<Req, Input, Db>, job: JobFor<Input, Db>,
 ): RequestHandler {
   recordBodies(options);
   return route<Req, Db, []>(leaseServer(options, job));

@@ -8,9 +8,8 @@ import type {
 import type { PoolClient } from 'pg';
 
 import { type InboxOptions, inboxServer } from '../jobs/inbox.js';
-import type { InboxJob, Job } from '../jobs/job.js';
+import type { InboxJob, JobFor } from '../jobs/job.js';
 import { type LeaseOptions, leaseServer } from '../jobs/leased.js';
-import type { Saved } from '../jobs/saved.js';
 import { ignore } from '../log.js';
 import type { Options, WebhookOptions } from '../options.js';
 import type { Answer } from '../request/answer.js';
@@ -241,7 +240,7 @@ export function webhook<Generic extends RouteGenericInterface, Db = PoolClient>(
 
 /** Runs a job that calls another service, under a lease on the Idempotency-Key. */
 export function leased<Input, Generic extends RouteGenericInterface, Db = PoolClient>(
-  options: LeaseOptions<FastifyRequest<Generic>, Input, Db>, job: Job<Saved<Input>, Db>,
+  options: LeaseOptions<FastifyRequest<Generic>, Input, Db>, job: JobFor<Input, Db>,
 ): Route<Generic> {
   return route<Generic, Db, []>(options, leaseServer(options, job));
 }

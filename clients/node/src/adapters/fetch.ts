@@ -3,9 +3,8 @@
 import type { PoolClient } from 'pg';
 
 import { type InboxOptions, inboxServer } from '../jobs/inbox.js';
-import type { InboxJob, Job } from '../jobs/job.js';
+import type { InboxJob, JobFor } from '../jobs/job.js';
 import { type LeaseOptions, leaseServer } from '../jobs/leased.js';
-import type { Saved } from '../jobs/saved.js';
 import type { Options, WebhookOptions } from '../options.js';
 import type { Incoming } from '../request/describe.js';
 import type { Server } from '../request/exchange.js';
@@ -61,7 +60,7 @@ export function webhook<
 /** Runs a job that calls another service, under a lease on the Idempotency-Key. */
 export function leased<
   Input, Req extends Request = Request, Rest extends unknown[] = [], Db = PoolClient,
->(options: LeaseOptions<Req, Input, Db, Rest>, job: Job<Saved<Input>, Db>): Route<Req, Rest> {
+>(options: LeaseOptions<Req, Input, Db, Rest>, job: JobFor<Input, Db>): Route<Req, Rest> {
   const serve = leaseServer(options, job);
   return async (request, ...rest) => responseOf(await serve(peekedAt(request), undefined, rest));
 }

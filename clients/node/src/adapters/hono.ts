@@ -5,9 +5,8 @@ import type { StatusCode } from 'hono/utils/http-status';
 import type { PoolClient } from 'pg';
 
 import { type InboxOptions, inboxServer } from '../jobs/inbox.js';
-import type { InboxJob, Job } from '../jobs/job.js';
+import type { InboxJob, JobFor } from '../jobs/job.js';
 import { type LeaseOptions, leaseServer } from '../jobs/leased.js';
-import type { Saved } from '../jobs/saved.js';
 import type { Options, WebhookOptions } from '../options.js';
 import type { Body } from '../request/describe.js';
 import type { Server } from '../request/exchange.js';
@@ -78,7 +77,7 @@ export function webhook<C extends Context = Context, Db = PoolClient>(
 
 /** Runs a job that calls another service, under a lease on the Idempotency-Key. */
 export function leased<Input, C extends Context = Context, Db = PoolClient>(
-  options: LeaseOptions<C, Input, Db>, job: Job<Saved<Input>, Db>,
+  options: LeaseOptions<C, Input, Db>, job: JobFor<Input, Db>,
 ): Route<C> {
   return route<C, Db, []>(leaseServer(options, job));
 }

@@ -2,11 +2,11 @@
 
 import { inspect } from 'node:util';
 
-import { answerOfResponse, redirectIn } from '../adapters/web.js';
+import { answerOfResponse } from '../adapters/web.js';
 import { Unavailable } from '../drivers/driver.js';
 import { ignore, log } from '../log.js';
 import { DEFAULT_BODY_LIMIT } from '../options.js';
-import { completeJob, type Setback, type Stored } from '../queries.js';
+import type { Result, Setback, Stored } from '../queries.js';
 import { type Answer, answerIn, uncompressed } from '../request/answer.js';
 import { TimedOut } from '../transaction/deadline.js';
 import type { AnyJob } from './job.js';
@@ -49,73 +49,58 @@ export class Attempt {
     this.steps = new Steps(tenure);
   }
 
-  /** Runs the job, and leaves it completed, free, or to a later attempt. It throws TimedOut. */
+  /** Runs the job, and leaves it completed, free, or to a later attempt. It may time out. */
   async run(): Promise<Ending> {
     const { tenure, steps } = this;
     const { deadline } = tenure;
     if (deadline.passed) this.timeOut();
     else deadline.onExpiry(() => { this.timeOut(); });
 
-    let answer: Answer | undefined;
-    let setback: Setback;
+    let answer: Answer;
+    let stored: Stored;
     try {
       answer = await this.respond();
       const { status, headers, body } = await uncompressed(answer);
-      const stored = { status, headers: JSON.stringify(headers), body };
-      if (await this.completeIfFinal(stored)) return { outcome: OUTCOMES.completed, answer };
-      setback = stored;
-    } catch (error) {
-      answer = undefined;
-      tenure.end(error);
-      setback = { cause: tenure.failure?.cause, error: textOf(tenure.failure?.error) };
+      stored = { status, headers: JSON.stringify(headers), body };
+      if (tenure.progress.final.some(([low, high]) => status >= low && status <= high)) {
+        await steps.complete(stored);
+        return { outcome: OUTCOMES.completed, answer };
+      }
+    } catch (thrown) {
+      // An error of ours counts first, whatever the job has made of it. The log gets both.
+      const { error, cause } = tenure.failure ?? { error: thrown, cause: 'exception' };
+      const errors = [...new Set([error, thrown])];
+      return { ...await this.giveUp({ cause, error: textOf(error) }, errors), error };
     }
-
-    await steps.last?.close();
-    deadline.check();
-    return this.giveUp(setback, answer);
+    return { ...await this.giveUp(stored, []), answer };
   }
 
   private async respond(): Promise<Answer> {
     const { job, tenure, responseLimit } = this;
     tenure.check();
-    const response = await this.steps.run(async (lease) => {
-      try {
-        return await job.run(JSON.parse(tenure.progress.input), lease);
-      } catch (error) {
-        return redirectIn(error);
-      }
-    });
+    const response =
+      await this.steps.run((lease) => job.run(JSON.parse(tenure.progress.input), lease));
     tenure.check();
     if (response === undefined) return { status: 204, headers: {}, body: Buffer.alloc(0) };
     return answerOfResponse(response as Response, { deadline: tenure.deadline, responseLimit });
   }
 
-  private async completeIfFinal(stored: Stored): Promise<boolean> {
-    const { tenure, steps } = this;
-    const { status } = stored;
-    if (!tenure.progress.final.some(([low, high]) => status >= low && status <= high)) return false;
+  /** It logs the errors, unless the key is free and they are the framework's to handle. */
+  private async giveUp(setback: Setback, errors: unknown[]): Promise<Ending> {
+    const { tenure } = this;
+    await this.steps.rollBack();
+    tenure.deadline.check();
 
-    const transaction = steps.last ??= await tenure.enter();
-    await tenure.guard(() => transaction.commit(completeJob(tenure, stored)));
-    return true;
-  }
-
-  private async giveUp(setback: Setback, answer?: Answer): Promise<Ending> {
-    const { failure } = this.tenure;
-    const error = failure?.error;
-    let result;
+    let result: Result | undefined;
     try {
-      result = await this.tenure.handBack(setback);
+      result = await tenure.handBack(setback);
+      return { outcome: OUTCOMES[result.outcome], refusal: answerIn(result) };
     } catch (cause) {
       // The finisher may still run the job, so its own answer could turn out to be false.
-      if (failure) this.log('failed', error);
-      const isKnown = cause instanceof Unavailable || cause instanceof TimedOut;
-      throw isKnown ? cause : new Unavailable(cause);
+      throw cause instanceof Unavailable ? cause : new Unavailable(cause);
+    } finally {
+      if (errors.length > 0 && result?.outcome !== 'free') this.log('failed', ...errors);
     }
-
-    const refusal = answerIn(result);
-    if (refusal && failure) this.log('failed', error);
-    return { outcome: OUTCOMES[result.outcome], answer, refusal, error };
   }
 
   private timeOut(): void {

@@ -22,6 +22,9 @@ export interface Job<Input = unknown, Db = PoolClient, Reply = Response> {
   run(input: Input, lease: Lease<Db>): Reply | Promise<Reply>;
 }
 
+/** The job for what a route's `input` gives. */
+export type JobFor<Input, Db> = Job<NoInfer<Saved<Input>>, Db>;
+
 /** What an inbox's job is told of its event. */
 export interface InboxEvent {
   /** Null for a signed delivery that has no id, such as a Slack command. */

@@ -1,8 +1,9 @@
 /** What a job does through its lease: calls, transactional steps and `begin()`. */
 
+import { redirectIn } from '../adapters/web.js';
 import { driverOf } from '../drivers/choose.js';
-import { ignore } from '../log.js';
-import { callStep, saveStep } from '../queries.js';
+import { ignore, log } from '../log.js';
+import { callStep, completeJob, saveStep, type Stored } from '../queries.js';
 import { Context, currentContext, type Target } from '../transaction/ambient.js';
 import { Transaction } from '../transaction/transaction.js';
 import { BetweenSteps } from './between.js';
@@ -16,16 +17,23 @@ import { Turns } from './turns.js';
 type Call = (key: string, signal: AbortSignal) => unknown;
 type Work = (db: never) => unknown;
 
+/** A rejection that does not end the process if nobody awaits it. */
+function refuse(error: Error): Promise<never> {
+  const refusal = Promise.reject(error);
+  refusal.catch(ignore);
+  return refusal;
+}
+
 export class Steps {
   /** It tells a call to stop. */
   readonly abort = new AbortController();
-  /** The transaction of the response, once it has begun. */
-  last?: Transaction;
 
   private readonly turns = new Turns();
   /** The context of the job's own code, and that of the step that is running. */
   private readonly context: Context;
   private running?: Context;
+  /** The transaction of the response, once it has begun. */
+  private last?: Transaction;
   private isOver = false;
 
   constructor(private readonly tenure: Tenure) {
@@ -33,37 +41,61 @@ export class Steps {
     this.context = new Context(driverOf(settings), { between: new BetweenSteps(settings, scope) });
   }
 
-  /** Runs the job's code, and then waits for every step that it has asked for. */
-  async run<Result>(job: (lease: Lease<never>) => Result): Promise<Awaited<Result>> {
-    const { scope, key, attempt, createdAt } = this.tenure;
+  /** Runs the job's code, waits for every step that it has asked for, and gives its response. */
+  async run(job: (lease: Lease<never>) => unknown): Promise<unknown> {
+    const { tenure: { scope, key, attempt, createdAt }, turns } = this;
     const lease: Lease<never> = {
       scope, key, attempt, createdAt,
       step: (name, call) => this.step(name, (skipped) => this.call(name, call, skipped)),
       transaction: (name, work) => this.step(name, () => this.transact(name, work)),
       begin: () => this.inTurn(async () => (await this.begin()).db as never),
     };
+
+    let response;
     try {
-      return await this.context.run(() => job(lease));
+      response = await this.context.run(() => job(lease));
+    } catch (error) {
+      // A redirect that is thrown inside a step has undone that step, so it is no success.
+      if (turns.hasThrown(error)) throw error;
+      response = redirectIn(error);
     } finally {
-      await this.turns.drain().finally(() => { this.isOver = true; });
+      await turns.drain();
+      this.isOver = true;
     }
+    turns.checkHeard();
+    return response;
+  }
+
+  /** Commits the response with the rows since `begin()`. */
+  async complete(stored: Stored): Promise<void> {
+    const { tenure } = this;
+    const transaction = this.context.target = this.last ??= await tenure.enter();
+    await tenure.guard(() => transaction.commit(completeJob(tenure, stored)));
+  }
+
+  async rollBack(): Promise<void> {
+    await this.last?.close();
   }
 
   private inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
-    let context = currentContext();
-    while (context && context !== this.running) context = context.parent;
-
-    let refusal: unknown;
+    const { tenure } = this;
     if (this.isOver) {
-      refusal = new Error('This attempt has ended, so its lease cannot be used.');
-    } else if (context) {
-      refusal = this.tenure.end(new Error('A step cannot use the lease. Ask for the next step ' +
-                                          'when this one has returned.'));
+      const error = new Error('This attempt has ended, so its lease cannot be used.');
+      log('A job has asked for a step too late.', error);
+      return refuse(error);
     }
-    if (refusal) return new Turns().add(() => Promise.reject(refusal as Error));
+
+    // Its turn would never come.
+    for (let context = currentContext(); context; context = context.parent) {
+      if (context !== this.running) continue;
+      const error = new Error('A step cannot use the lease. Ask for the next step when this ' +
+                              'one has returned.');
+      tenure.end(error);
+      return refuse(error);
+    }
 
     return this.turns.add(() => {
-      this.tenure.check();
+      tenure.check();
       return work();
     });
   }

@@ -28,7 +28,7 @@ export class Tenure implements Hold {
   readonly createdAt: Date;
   readonly progress: Progress;
 
-  /** The error that has ended the attempt, and its cause as the database is told of it. */
+  /** Our error that has ended the attempt, and its cause as the database is told of it. */
   failure?: { error: unknown; cause: string };
 
   private readonly results: Map<string, string>;

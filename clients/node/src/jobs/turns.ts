@@ -21,7 +21,7 @@ export class Turns {
   private pending = 0;
   private readonly failed: [Turn<unknown>, unknown][] = [];
 
-  /** If nobody awaits the result, its error goes to `drain()` and does not end the process. */
+  /** If nobody awaits the result, its error does not end the process. See `checkHeard()`. */
   add<Result>(work: () => Promise<Result>): Promise<Result> {
     const result = this.last.then(work);
     const turn = new Turn<Result>((resolve) => { resolve(result); });
@@ -32,12 +32,20 @@ export class Turns {
     return turn;
   }
 
-  /** Waits for all turns, and for those that they lead to. Throws an error that nobody heard. */
+  /** Waits for all turns, and for those that they lead to. */
   async drain(): Promise<void> {
     while (this.pending > 0) {
       await this.last;
       await nextTask();
     }
+  }
+
+  hasThrown(error: unknown): boolean {
+    return this.failed.some(([, thrown]) => thrown === error);
+  }
+
+  /** Throws the error of a turn whose result nobody has asked for. */
+  checkHeard(): void {
     const unheard = this.failed.find(([turn]) => !turn.isHeard);
     if (unheard) throw unheard[1];
   }
