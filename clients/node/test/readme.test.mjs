@@ -10,8 +10,12 @@ import { pathToFileURL } from 'node:url';
 import { NestFactory } from '@nestjs/core';
 import { idempotent } from 'pg-idempotency/fetch';
 
-import { app, gateway, mailer } from './readme/yours.mjs';
-import { created, isReplay, key, library, notes, options, pay, request } from './shared.mjs';
+import { GITHUB, jobRow, signed } from './jobs.mjs';
+import { gateway } from './readme/stripe.mjs';
+import { app, builds, mailer } from './readme/yours.mjs';
+import {
+  created, isReplay, key, library, notes, options, pay, request, until,
+} from './shared.mjs';
 
 const README = readFileSync(new URL('../README.md', import.meta.url), 'utf8');
 const PAYMENT = '{"amount": 42}';
@@ -79,12 +83,41 @@ test('Hono', async () => {
                    [201, true, ['42']]);
 });
 
-test('a gateway', async () => {
-  const { POST, finish } = await example('charges.mjs');
-  assert.equal((await POST(request(PAYMENT))).status, 503);
-  await finish();
-  assert.ok(isReplay(await POST(request(PAYMENT))));
-  assert.deepEqual([gateway.keys, await notes()], [Array(2).fill(gateway.keys[0]), ['42']]);
+test('a gateway', async (t) => {
+  const log = t.mock.method(console, 'error', () => undefined);
+  const { POST, worker } = await example('orders.mjs');
+  t.after(worker.stop);
+  async function order(key, card, amount = 4200) {
+    const body = JSON.stringify({ amount, card });
+    const response = await POST(request(body, { 'idempotency-key': key }));
+    return [response.status, await response.json()];
+  }
+
+  assert.deepEqual(await order('a', 'pm_card_visa', 0), [400, { error: 'invalid' }]);
+  for (let i = 0; i < 2; i++) {
+    assert.deepEqual(await order('a', 'pm_card_chargeDeclined'),
+                     [402, { order: 1, declined: 'Your card was declined.' }]);
+  }
+
+  gateway.isSilent = true;
+  const [status, { code }] = await order('b', 'pm_card_visa');
+  assert.deepEqual([status, code, gateway.charges, await notes()],
+                   [503, 'waiting', ['4200'], ['declined', 'new']]);
+  assert.match(log.mock.calls[0].arguments.at(-1).message, /aborted due to timeout/);
+
+  gateway.isSilent = false;
+  await until(async () => (await notes())[1] === 'paid');
+  assert.deepEqual([await order('b', 'pm_card_visa'), gateway.charges],
+                   [[201, { order: 2, id: 'pi_1' }], ['4200']]);
+});
+
+test('the inbox', async () => {
+  process.env.WEBHOOK_SECRET = GITHUB.secrets;
+  const { POST } = await example('pushes.mjs');
+  const body = '{"after": "c0ffee"}';
+  for (let i = 0; i < 2; i++) assert.equal((await POST(request(body, signed(body)))).status, 200);
+  await until(async () => !await jobRow());
+  assert.deepEqual(builds.started, ['c0ffee']);
 });
 
 test('a webhook', async () => {
