@@ -365,7 +365,7 @@ COMMENT ON FUNCTION idem_store.set_default(text, text) IS 'set the default of an
 -- Checking the arguments of a function.
 --
 -- Each arg_*() returns its argument if that is valid.  Those in SQL are inlined, so a valid
--- argument costs no call.
+-- argument costs no call.  The functions of every payment ask is_*() first, which costs still less.
 
 CREATE OR REPLACE FUNCTION idem_store.arg_required(value anyelement, name text) RETURNS anyelement
     LANGUAGE plpgsql STABLE AS $$
@@ -392,10 +392,13 @@ BEGIN
 END $$;
 
 -- A scope, a key or the like.
+CREATE OR REPLACE FUNCTION idem_store.is_name(value text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN octet_length(value) <@ int4range '[1, 255]';
+
 CREATE OR REPLACE FUNCTION idem_store.arg_name(value text, name text) RETURNS text
     LANGUAGE sql STABLE
-    RETURN CASE WHEN octet_length(value) <@ int4range '[1, 255]' THEN value
-                ELSE idem_store.refuse_name(value, name) END;
+    RETURN CASE WHEN idem_store.is_name(value) THEN value ELSE idem_store.refuse_name(value, name) END;
 
 -- The elements of a text[], in one dimension.  None may be NULL.
 CREATE OR REPLACE FUNCTION idem_store.arg_text_array(value text[], name text) RETURNS text[]
@@ -419,10 +422,13 @@ BEGIN
         HINT = 'Pass a status from 0 to 999.';
 END $$;
 
+CREATE OR REPLACE FUNCTION idem_store.is_status(status bigint) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN status <@ int8range '[0, 999]';
+
 CREATE OR REPLACE FUNCTION idem_store.arg_status(status bigint) RETURNS integer
     LANGUAGE sql STABLE
-    RETURN CASE WHEN status <@ int8range '[0, 999]' THEN status::integer
-                ELSE idem_store.refuse_status(status) END;
+    RETURN CASE WHEN idem_store.is_status(status) THEN status::integer ELSE idem_store.refuse_status(status) END;
 
 CREATE OR REPLACE FUNCTION idem_store.max_duration() RETURNS interval
     LANGUAGE sql IMMUTABLE
@@ -542,7 +548,11 @@ CREATE OR REPLACE FUNCTION idem_store.payload_bytes(value anycompatible, name te
                 THEN coalesce(idem_store.bytes_of(value), '') ELSE idem_store.jsonb_bytes(value, name) END
 $$;
 
--- Is a result of payload_bytes() within the size limit?
+-- Is a result of payload_bytes() within the size limit, even with so many bytes more?
+CREATE OR REPLACE FUNCTION idem_store.fits(bytes bytea, more integer) RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN (length(bytes) + coalesce(more, 0) <= idem_store.max_payload_size()) IS TRUE;
+
 CREATE OR REPLACE FUNCTION idem_store.fits(bytes bytea) RETURNS boolean
     LANGUAGE sql STABLE
     RETURN (length(bytes) <= idem_store.max_payload_size()) IS TRUE;
@@ -563,17 +573,16 @@ BEGIN
         HINT = 'Pass less, or raise idempotency.max_payload_size.';
 END $$;
 
--- A response's body for each of the two columns.  It is NULL for one of them at least.
-CREATE OR REPLACE FUNCTION idem_store.arg_body_text(body anycompatible) RETURNS text
+-- A response's body for each of the two columns, from its payload_bytes().  One at least is NULL.
+CREATE OR REPLACE FUNCTION idem_store.body_text(body anycompatible, bytes bytea) RETURNS text
     LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN idem_store.payload_type(body) <> 'bytea'::regtype
-                THEN convert_from(idem_store.arg_payload(body, 'body'), 'UTF8') END
+    SELECT CASE WHEN idem_store.payload_type(body) <> 'bytea'::regtype AND body IS NOT NULL
+                THEN convert_from(bytes, 'UTF8') END
 $$;
 
-CREATE OR REPLACE FUNCTION idem_store.arg_body_binary(body anycompatible) RETURNS bytea
+CREATE OR REPLACE FUNCTION idem_store.body_binary(body anycompatible, bytes bytea) RETURNS bytea
     LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN idem_store.payload_type(body) = 'bytea'::regtype
-                THEN idem_store.arg_payload(body, 'body') END
+    SELECT CASE WHEN idem_store.payload_type(body) = 'bytea'::regtype AND body IS NOT NULL THEN bytes END
 $$;
 
 -- The idem_result row, and refusals that are ready to send.
@@ -758,13 +767,13 @@ CREATE OR REPLACE FUNCTION idem_store.storable_headers(headers jsonb) RETURNS js
 DECLARE
     -- A cookie belongs to one session and the rest to one connection.
     never_stored CONSTANT text[] := '{connection, keep-alive, proxy-authenticate, proxy-authorization,
-        proxy-connection, set-cookie, te, trailer, transfer-encoding, upgrade}';
+        proxy-connection, set-cookie, te, trailer, transfer-encoding, upgrade}'::text[];
     name text;
     value jsonb;
 BEGIN
-    -- Most are in their stored form already, and finding that out takes no query.
-    IF NOT headers ? 'connection' AND NOT headers @? $path$strict $.keyvalue() ? (
-           @.value.type() != "string" || @.value like_regex "[\r\n]" || !(@.key like_regex "^[a-z0-9-]+$"))$path$ THEN
+    -- Most are in their stored form already: names in lower case, and strings with no control character.
+    IF NOT headers ? 'connection'
+       AND headers::text COLLATE "C" ~ $re$^\{(?:"[a-z0-9-]+": "(?:[^"\\]|\\["\\])*"(?:, )?)*\}\Z$re$ THEN
         RETURN headers - never_stored;
     END IF;
 
@@ -1022,14 +1031,9 @@ CREATE OR REPLACE FUNCTION idem_store.frame(string text) RETURNS bytea
     RETURN int4send(octet_length(string)) || convert_to(string, 'UTF8');
 
 CREATE OR REPLACE FUNCTION idem_store.fingerprint_of(request bytea, operation text) RETURNS bytea
-    LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    IF octet_length(operation) > idem_store.max_payload_size() THEN
-        PERFORM idem_store.refuse_size(octet_length(operation), 'operation');
-    END IF;
+    LANGUAGE sql STABLE
     RETURN sha256('idem-fp1'::bytea || idem_store.frame(coalesce(operation, ''))
         || coalesce('J'::bytea || idem_store.canonical_json(request), 'B'::bytea || request, 'B'));
-END $$;
 
 -- An earlier result of idem_fingerprint(), or NULL.  Anything else would match no request.
 CREATE OR REPLACE FUNCTION idem_store.arg_fingerprint(fingerprint bytea) RETURNS bytea
@@ -1062,8 +1066,13 @@ END $$;
 
 CREATE OR REPLACE FUNCTION idem_fingerprint(request anycompatible, operation text DEFAULT '') RETURNS bytea
     LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    bytes bytea := idem_store.arg_payload(request, 'request');
 BEGIN
-    RETURN idem_store.fingerprint_of(idem_store.arg_payload(request, 'request'), operation COLLATE "C");
+    IF NOT idem_store.fits(bytes, octet_length(operation)) THEN
+        PERFORM idem_store.arg_payload(operation, 'operation');
+    END IF;
+    RETURN idem_store.fingerprint_of(bytes, operation);
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_downstream_key(scope text, key text, step text DEFAULT '') RETURNS uuid
@@ -1317,6 +1326,12 @@ CREATE OR REPLACE FUNCTION idem_store.is_alive(stored idem_store.keys, moment ti
     LANGUAGE sql IMMUTABLE
     RETURN coalesce((stored).expires_at > moment, (stored).key IS NOT NULL);
 
+-- Is it a completed key, as we write one?
+CREATE OR REPLACE FUNCTION idem_store.is_completed(stored idem_store.keys) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN isfinite((stored).expires_at) AND (stored).status BETWEEN 0 AND 999
+           AND ((stored).body IS NULL OR (stored).body_binary IS NULL);
+
 -- Refuse to act on a row that we cannot have written.  The owner may INSERT anything, and a
 -- replay without a status would say "do the work".
 CREATE OR REPLACE FUNCTION idem_store.check_row(stored idem_store.keys) RETURNS void
@@ -1330,8 +1345,7 @@ BEGIN
             AND stored.lease BETWEEN '1 us' AND idem_store.max_duration()
             AND stored.ttl BETWEEN '1 us' AND idem_store.max_duration();
     ELSE
-        valid := stored.status BETWEEN 0 AND 999 AND isfinite(stored.expires_at)
-            AND (stored.body IS NULL OR stored.body_binary IS NULL);
+        valid := idem_store.is_completed(stored);
     END IF;
     IF valid IS NOT TRUE THEN
         RAISE data_corrupted USING
@@ -1471,6 +1485,13 @@ END $$;
 -- keeps the lock until it has committed, so whoever gets the lock sees every earlier holder's
 -- row.  The lock is not needed to replay, so retries never turn each other away.
 
+-- The row may have been inserted by hand, and its headers go straight into a response.
+CREATE OR REPLACE FUNCTION idem_store.replay(stored idem_store.keys) RETURNS idem_result
+    LANGUAGE sql STABLE
+    RETURN idem_store.result('replay', (stored).key, (stored).status, idem_store.storable_headers((stored).headers),
+                             (stored).body, (stored).body_binary, created_at => (stored).created_at,
+                             expires_at => (stored).expires_at, attempt => coalesce((stored).attempt, 1));
+
 -- The answer that a live row gives, or NULL if it is this request's unfinished lease.  A NULL
 -- fingerprint, the caller's or an imported row's, matches any.
 CREATE OR REPLACE FUNCTION idem_store.stored_answer(stored idem_store.keys, fingerprint bytea) RETURNS idem_result
@@ -1482,11 +1503,7 @@ BEGIN
     ELSIF coalesce(stored.expires_at, 'infinity') = 'infinity' THEN
         RETURN NULL;
     END IF;
-
-    -- The row may have been inserted by hand, and its headers go straight into a response.
-    RETURN idem_store.result('replay', stored.key, stored.status, idem_store.storable_headers(stored.headers),
-                             stored.body, stored.body_binary, created_at => stored.created_at,
-                             expires_at => stored.expires_at, attempt => coalesce(stored.attempt, 1));
+    RETURN idem_store.replay(stored);
 END $$;
 
 -- Put a key under a lease: one that is new, or one whose lease has lapsed and whose row is locked.
@@ -1576,13 +1593,18 @@ BEGIN
         moment := clock_timestamp();
         is_free := locked AND NOT FOUND AND NOT only_resume;
         IF NOT is_free THEN
-            answer := idem_store.refusal(stored, locked, moment, key, fingerprint, only_resume);
-            is_free := NOT idem_store.is_alive(stored, moment);
+            -- refusal() would give the same replay, but more slowly.
+            IF stored.expires_at > moment AND stored.fingerprint = fingerprint AND idem_store.is_completed(stored) THEN
+                answer := idem_store.replay(stored);
+            ELSE
+                answer := idem_store.refusal(stored, locked, moment, key, fingerprint, only_resume);
+                is_free := NOT idem_store.is_alive(stored, moment);
 
-            -- A lease changes the row now, and must not wait for its late holder or for a purge.
-            IF answer.outcome IS NULL AND (lease IS NOT NULL OR NOT is_free) THEN
-                IF NOT idem_store.try_lock_row(stored) THEN
-                    answer := idem_store.in_progress(key);
+                -- A lease changes the row now, and must not wait for its late holder or for a purge.
+                IF answer.outcome IS NULL AND (lease IS NOT NULL OR NOT is_free) THEN
+                    IF NOT idem_store.try_lock_row(stored) THEN
+                        answer := idem_store.in_progress(key);
+                    END IF;
                 END IF;
             END IF;
             IF answer.outcome IS NOT NULL AND keeps_lock THEN
@@ -2096,15 +2118,24 @@ CREATE OR REPLACE FUNCTION idem_reserve(
     wait interval DEFAULT NULL, lease interval DEFAULT NULL)
     RETURNS idem_result
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    bytes bytea;
 BEGIN
-    IF NOT idem_store.may_write() THEN
+    IF (idem_store.may_write() AND idem_store.is_name(scope) AND idem_store.is_name(key)) IS NOT TRUE THEN
         PERFORM idem_store.require_grant('idem_reserve()', writes => true);
+        PERFORM idem_store.arg_name(scope, 'scope'), idem_store.arg_name(key, 'key');
     END IF;
-    RETURN idem_store.reserve(
-        idem_store.arg_name(scope, 'scope') COLLATE "C", 'request', idem_store.arg_name(key, 'key'), operation,
-        idem_store.fingerprint_of(idem_store.arg_payload(request, 'request'), operation COLLATE "C"),
-        coalesce(idem_store.arg_lifetime(ttl, 'ttl'), idem_store.ttl()),
-        idem_store.arg_duration(wait, 'wait'), idem_store.arg_lifetime(lease, 'lease'));
+    bytes := idem_store.payload_bytes(request, 'request');
+    IF NOT idem_store.fits(bytes, octet_length(operation)) THEN
+        PERFORM idem_store.arg_payload(request, 'request'), idem_store.arg_payload(operation, 'operation');
+    END IF;
+    IF coalesce(ttl, wait, lease) IS NOT NULL THEN
+        ttl := idem_store.arg_lifetime(ttl, 'ttl');
+        wait := idem_store.arg_duration(wait, 'wait');
+        lease := idem_store.arg_lifetime(lease, 'lease');
+    END IF;
+    RETURN idem_store.reserve(scope COLLATE "C", 'request', key, operation, idem_store.fingerprint_of(bytes, operation),
+                              coalesce(ttl, idem_store.ttl()), wait, lease);
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_resume(scope text, key text, lease interval DEFAULT NULL) RETURNS idem_result
@@ -2130,14 +2161,21 @@ CREATE OR REPLACE FUNCTION idem_complete(
     token bigint DEFAULT NULL)
     RETURNS timestamptz
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    bytes bytea;
 BEGIN
-    IF NOT idem_store.may_write() THEN
+    IF (idem_store.may_write() AND idem_store.is_name(scope) AND idem_store.is_name(key)
+        AND idem_store.is_status(status)) IS NOT TRUE THEN
         PERFORM idem_store.require_grant('idem_complete()', writes => true);
+        PERFORM idem_store.arg_name(scope, 'scope'), idem_store.arg_name(key, 'key'), idem_store.arg_status(status);
+    END IF;
+    bytes := idem_store.payload_bytes(body, 'body');
+    IF NOT idem_store.fits(bytes, idem_store.jsonb_size(headers)) THEN
+        PERFORM idem_store.arg_payload(body, 'body'), idem_store.arg_jsonb(headers, 'headers');
     END IF;
     RETURN idem_store.complete(
-        idem_store.arg_name(scope, 'scope') COLLATE "C", idem_store.arg_name(key, 'key'),
-        idem_store.arg_status(status), idem_store.arg_body_text(body), idem_store.arg_body_binary(body),
-        idem_store.storable_headers(idem_store.arg_jsonb(headers, 'headers')), token);
+        scope COLLATE "C", key, status::integer, idem_store.body_text(body, bytes), idem_store.body_binary(body, bytes),
+        idem_store.storable_headers(headers), token);
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_release(scope text, key text, token bigint DEFAULT NULL) RETURNS boolean
@@ -2199,15 +2237,13 @@ CREATE OR REPLACE FUNCTION idem_import(
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stored_kind text COLLATE "C" := lower(coalesce(kind, 'request') COLLATE "C");
-    body_text text;
-    body_binary bytea;
+    bytes bytea;
 BEGIN
     PERFORM idem_store.require_grant('idem_import()', writes => true);
     scope := idem_store.arg_name(scope, 'scope');
     key := idem_store.arg_name(key, 'key');
     status := idem_store.arg_status(status);
-    body_text := idem_store.arg_body_text(body);
-    body_binary := idem_store.arg_body_binary(body);
+    bytes := idem_store.arg_payload(body, 'body');
     headers := idem_store.storable_headers(idem_store.arg_jsonb(headers, 'headers'));
     fingerprint := idem_store.arg_fingerprint(fingerprint);
     IF stored_kind <> ALL (idem_store.kinds()) THEN
@@ -2224,7 +2260,8 @@ BEGIN
             HINT = 'An event or a message is known by its id alone.';
     END IF;
     RETURN idem_store.import(
-        scope COLLATE "C", stored_kind, key, status::integer, body_text, body_binary, headers, fingerprint,
+        scope COLLATE "C", stored_kind, key, status::integer,
+        idem_store.body_text(body, bytes), idem_store.body_binary(body, bytes), headers, fingerprint,
         coalesce(expires_at, clock_timestamp()
             + CASE stored_kind WHEN 'request' THEN idem_store.ttl() ELSE idem_store.event_ttl() END));
 END $$;
@@ -2700,22 +2737,33 @@ CREATE OR REPLACE FUNCTION idem_http_reserve(
     RETURNS idem_result
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    in_scope text COLLATE "C" := idem_store.arg_name(scope, 'scope');
-    verb text COLLATE "C" := idem_store.arg_method(method);
-    operation text COLLATE "C" := verb || ' ' || idem_store.arg_target(target);
-    request bytea := idem_store.payload_bytes(body, 'body');
-    -- A safe method changes nothing, so repeating it needs no key.
-    unkeyed boolean := verb IN ('GET', 'HEAD', 'QUERY', 'OPTIONS', 'TRACE') OR (key_header IS NULL AND required IS FALSE);
+    unkeyed boolean := key_header IS NULL AND required IS FALSE;
+    operation text;
+    request bytea;
     header record;
     answer record;
 BEGIN
+    IF (idem_store.is_name(scope) AND method COLLATE "C" = ANY ('{POST, PUT, PATCH, DELETE}')
+        AND octet_length(target) > 0) IS NOT TRUE THEN
+        scope := idem_store.arg_name(scope, 'scope');
+        method := idem_store.arg_method(method);
+        target := idem_store.arg_target(target);
+
+        -- A safe method changes nothing, so repeating it needs no key.
+        unkeyed := unkeyed OR method COLLATE "C" IN ('GET', 'HEAD', 'QUERY', 'OPTIONS', 'TRACE');
+    END IF;
+    operation := method || ' ' || target;
+    request := idem_store.payload_bytes(body, 'body');
+
     -- An unkeyed request writes nothing, so the same middleware can serve GET on a standby.
     IF NOT idem_store.may_write() THEN
         PERFORM idem_store.require_grant('idem_http_reserve()', writes => NOT unkeyed);
     END IF;
-    ttl := coalesce(idem_store.arg_lifetime(ttl, 'ttl'), idem_store.ttl());
-    wait := idem_store.arg_duration(wait, 'wait');
-    lease := idem_store.arg_lifetime(lease, 'lease');
+    IF coalesce(ttl, wait, lease) IS NOT NULL THEN
+        ttl := idem_store.arg_lifetime(ttl, 'ttl');
+        wait := idem_store.arg_duration(wait, 'wait');
+        lease := idem_store.arg_lifetime(lease, 'lease');
+    END IF;
 
     IF unkeyed THEN
         RETURN idem_store.result('unkeyed');
@@ -2731,12 +2779,16 @@ BEGIN
         END IF;
         key_header := header.key;
     END IF;
-    IF NOT idem_store.fits(request) THEN
-        RETURN idem_store.too_large(idem_store.documentation_url());
+    IF NOT idem_store.fits(request, octet_length(operation)) THEN
+        IF NOT idem_store.fits(request) THEN
+            RETURN idem_store.too_large(idem_store.documentation_url());
+        END IF;
+        PERFORM idem_store.arg_payload(operation, 'operation');
     END IF;
 
-    answer := idem_store.reserve(in_scope, 'request', key_header COLLATE "C", operation,
-                                 idem_store.fingerprint_of(request, operation), ttl, wait, lease);
+    answer := idem_store.reserve(scope COLLATE "C", 'request', key_header, operation,
+                                 idem_store.fingerprint_of(request, operation), coalesce(ttl, idem_store.ttl()),
+                                 wait, lease);
     IF answer.status IS NOT NULL THEN
         answer := idem_store.http_response(answer);
     END IF;
@@ -3466,31 +3518,47 @@ END $$;
 -- The functions that are written once and installed by both editions, in the order of their use.
 -- The Makefile and src/portable/build both read this list.
 
+-- The public functions, under names that no search path affects.
+--
+-- The public functions are in whichever schema the owner chose, and the shared functions pin their
+-- search path.  A body of the form RETURN ... is resolved when it is created, so these reach them.
+
+CREATE OR REPLACE FUNCTION idem_store.call_complete(scope text, key text, status bigint, body bytea, headers jsonb)
+    RETURNS timestamptz
+    LANGUAGE sql RETURN idem_complete(scope, key, status, body, headers);
+COMMENT ON FUNCTION idem_store.call_complete(text, text, bigint, bytea, jsonb) IS 'internal: idem_complete()';
+
+CREATE OR REPLACE FUNCTION idem_store.call_settle() RETURNS boolean
+    LANGUAGE sql RETURN idem_settle();
+COMMENT ON FUNCTION idem_store.call_settle() IS 'internal: idem_settle()';
+
 -- Completing an HTTP request: which statuses are final, and which headers a replay has.
 
 -- A success, a redirect and a decline are the request's outcome.  After any other status the
 -- client may mend the cause and send the same key again, so the work is rolled back.
+--
+-- This and http_complete() are in PL/pgSQL, which a session compiles once.  The body of a function
+-- in SQL is read again whenever a statement that calls it is planned.
 CREATE OR REPLACE FUNCTION idem_http_final() RETURNS jsonb
-    LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
     RETURN '[[200, 399], [402, 402]]'::jsonb;
+END $$;
 COMMENT ON FUNCTION idem_http_final()
     IS 'the ranges of statuses that are stored and committed by default';
 
--- Leave out the headers that belong to one delivery or to one caller's credentials.  Cookies and
--- hop-by-hop headers are left out by idem_complete().
+-- The headers that belong to one delivery or to one caller's credentials, beside those for CORS.
+-- Cookies and hop-by-hop headers are left out by idem_complete().
+CREATE OR REPLACE FUNCTION idem_store.delivery_headers() RETURNS text[]
+    LANGUAGE sql IMMUTABLE
+    RETURN '{date, content-length, authorization, www-authenticate, authentication-info}'::text[];
+COMMENT ON FUNCTION idem_store.delivery_headers() IS 'internal: names of headers that no replay may have';
+
 CREATE OR REPLACE FUNCTION idem_store.replayable_headers(headers jsonb) RETURNS jsonb
     LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    names CONSTANT text[] := '{date, content-length, authorization, www-authenticate, authentication-info}';
-    unwanted text;
+    unwanted text := '^(' || array_to_string(idem_store.delivery_headers(), '|') || '|access-control-.*)$';
 BEGIN
-    -- Most have their names in lower case and none for CORS, and those take no query.
-    IF jsonb_typeof(headers) = 'object' AND NOT headers @?
-       'strict $.keyvalue().key ? (@ like_regex "[A-Z]" || @ starts with "access-control-")' THEN
-        RETURN headers - names;
-    END IF;
-
-    unwanted := '^(' || array_to_string(names, '|') || '|access-control-.*)$';
     IF jsonb_typeof(headers) = 'object' THEN
         RETURN headers - ARRAY(SELECT name FROM jsonb_object_keys(headers) AS name
                                WHERE name COLLATE "C" ~* unwanted);
@@ -3504,26 +3572,26 @@ END $$;
 COMMENT ON FUNCTION idem_store.replayable_headers(jsonb)
     IS 'internal: the headers of a response, less those that no replay may have';
 
+CREATE OR REPLACE FUNCTION idem_store.http_complete(scope text, key text, status bigint, body bytea, headers jsonb)
+    RETURNS timestamptz
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- Most have their names in lower case and none for CORS, and those take no query.
+    IF jsonb_typeof(headers) = 'object' AND NOT headers @?
+       'strict $.keyvalue().key ? (@ like_regex "[A-Z]" || @ starts with "access-control-")' THEN
+        RETURN idem_store.call_complete(scope, key, status, body, headers - idem_store.delivery_headers());
+    END IF;
+    RETURN idem_store.call_complete(scope, key, status, body, idem_store.replayable_headers(headers));
+END $$;
+COMMENT ON FUNCTION idem_store.http_complete(text, text, bigint, bytea, jsonb)
+    IS 'internal: idem_http_complete(), under a name that no search path affects';
+
 CREATE OR REPLACE FUNCTION idem_http_complete(scope text, key text, status bigint, body bytea, headers jsonb)
     RETURNS timestamptz
     LANGUAGE sql
-    RETURN idem_complete(scope, key, status, body, idem_store.replayable_headers(headers));
+    RETURN idem_store.http_complete(scope, key, status, body, headers);
 COMMENT ON FUNCTION idem_http_complete(text, text, bigint, bytea, jsonb)
     IS 'store an HTTP response, less the headers that belong to one delivery';
-
--- The public functions, under names that no search path affects.
---
--- The public functions are in whichever schema the owner chose, and the shared functions pin their
--- search path.  A body of the form RETURN ... is resolved when it is created, so these reach them.
-
-CREATE OR REPLACE FUNCTION idem_store.http_complete(scope text, key text, status bigint, body bytea, headers jsonb)
-    RETURNS timestamptz
-    LANGUAGE sql RETURN idem_http_complete(scope, key, status, body, headers);
-COMMENT ON FUNCTION idem_store.http_complete(text, text, bigint, bytea, jsonb) IS 'internal: idem_http_complete()';
-
-CREATE OR REPLACE FUNCTION idem_store.call_settle() RETURNS boolean
-    LANGUAGE sql RETURN idem_settle();
-COMMENT ON FUNCTION idem_store.call_settle() IS 'internal: idem_settle()';
 
 -- The public functions that jobs call, under names that no search path affects.
 
@@ -4324,7 +4392,7 @@ COMMENT ON FUNCTION idem_purge(bigint) IS 'delete one batch of expired rows, and
 COMMENT ON FUNCTION idem_purge_if_due()
     IS 'purge a batch if nothing else does, and return the seconds until the next call';
 COMMENT ON FUNCTION idem_status() IS 'what is stored in this database, and how the purge is doing';
-COMMENT ON FUNCTION idem_store.http_complete(text, text, bigint, bytea, jsonb) IS 'internal: idem_http_complete()';
+COMMENT ON FUNCTION idem_store.call_complete(text, text, bigint, bytea, jsonb) IS 'internal: idem_complete()';
 COMMENT ON FUNCTION idem_store.call_settle() IS 'internal: idem_settle()';
 COMMENT ON FUNCTION idem_webhook_verify(text, jsonb, anycompatible, text[], text, interval)
     IS 'whether a webhook was signed, recently enough, with one of the secrets';
@@ -4335,7 +4403,7 @@ COMMENT ON FUNCTION idem_webhook_receive(text, text, jsonb, anycompatible, text[
 -- The move to the extension tells our functions from the application's by this list.
 CREATE OR REPLACE FUNCTION idem_store.portable_names() RETURNS name[]
     LANGUAGE sql STABLE RETURN
-    '{portable_names, owners_defaults, portable_version, setting_text, refuse_setting, parse_quantity, parse_lifetime, parse_size, parse_count, parse_switch, parse_url, ttl, event_ttl, max_payload_size, max_open_reservations, purge_batch_size, synchronous_replay, documentation_url, set_default, arg_required, refuse_name, arg_name, arg_text_array, refuse_status, arg_status, max_duration, arg_duration, arg_lifetime, refuse_size, type_of, payload_type, jsonb_size, arg_jsonb, jsonb_text, bytes_of, bytes_of, jsonb_bytes, payload_bytes, fits, arg_payload, arg_body_text, arg_body_binary, result, in_progress, explain, invalid, too_large, blanks, is_http_token, arg_method, refuse_headers, header_line, header_value, header_members, parse_headers, parse_request_headers, cgi_name, header_lines, storable_headers, without_byte_order_mark, long_sum, canonical_exponent, canonical_number, canonical_string, canonical_scalar, canonical_by_levels, json_tokens, canonical_by_tokens, canonical_json, frame, frame, fingerprint_of, arg_fingerprint, downstream_key, idem_fingerprint, idem_downstream_key, idem_downstream_key, reservation_list, has_reserved, set_reservation_list, find_reservation, open_reservation, close_reservation, close_leases, current_key, refuse_commit, settle, check_reservation_closed, lock_for, may_keep_lock, lock_is_free, others_locks, microseconds, key_row, find_key, is_alive, check_row, insert_key, try_lock_row, keeps_snapshot, check_snapshot, has_synchronous_standby, standby_must_have, far_future, steps_of, expire_steps, delete_steps, redact_steps, stored_answer, grant_lease, refusal, reserve, reserve_until, look_up, hold_lease, complete, release, checkpoint, claim, import, executors, grantee_name, grantees, forget_lost_grants, apply_grants, close_tables, set_grant, check_call, is_granted, require_grant, may_write, require_owner, idem_grant, idem_revoke, seed_locks, always_fires, repair, is_repaired, finish_restore, check_restored, idem_reserve, idem_resume, idem_lookup, idem_complete, idem_release, idem_checkpoint, idem_current_key, idem_settle, idem_once, idem_import, ids_of, inspect, idem_inspect, abandoned, idem_abandoned, forget, forget_all, redact, idem_forget, idem_forget_scope, idem_reset, idem_redact, read_lease, list_leases, hand_back, save_step, read_steps, purge, idem_purge, drain, may_use_cron, purge_if_due, idem_purge_if_due, schedule_purge, status, idem_status, is_bare_key, parse_key_header, http_response, arg_target, idem_http_reserve, etag_pattern, arg_etag, matches_etag, idem_etag, idem_http_precondition, arg_vary, delta_seconds, cache_control, idem_http_cache_headers, normalized_header, idem_cache_key, providers, provider_names, kinds, arg_provider, decode_secret, arg_secrets, reject, delivered_lines, delivered_value, parse_signatures, form_decode, id_in_query, read_delivery, hmac, is_signed, check_age, verify, token_as_string, find_in_body, event_id, arg_raw_body, refuse_unverified, event_response, idem_webhook_verify, idem_webhook_receive, idem_http_final, replayable_headers, idem_http_complete, http_complete, call_settle, call_http_reserve, call_webhook_receive, call_reserve, call_resume, call_checkpoint, call_release, call_downstream_key, call_http_final, job_defaults, job_new_state, job_is_late, job_due_at, job_held, job_check_turn, job_check_answer, job_add_step, job_refusal, job_name, job_convert, job_take, job_reserve, job_start, job_due, job_claim, job_call, job_renew, job_enter, job_save, job_complete, job_next_try, job_fail, job_receive, job_list, idem_jobs, idem_job_steps, job_counts, job_counts_for_monitor, idem_job_counts, job_seize, job_reopen, idem_job_resolve, idem_job_retry, idem_job_cancel, portable_names}'
+    '{portable_names, owners_defaults, portable_version, setting_text, refuse_setting, parse_quantity, parse_lifetime, parse_size, parse_count, parse_switch, parse_url, ttl, event_ttl, max_payload_size, max_open_reservations, purge_batch_size, synchronous_replay, documentation_url, set_default, arg_required, refuse_name, is_name, arg_name, arg_text_array, refuse_status, is_status, arg_status, max_duration, arg_duration, arg_lifetime, refuse_size, type_of, payload_type, jsonb_size, arg_jsonb, jsonb_text, bytes_of, bytes_of, jsonb_bytes, payload_bytes, fits, fits, arg_payload, body_text, body_binary, result, in_progress, explain, invalid, too_large, blanks, is_http_token, arg_method, refuse_headers, header_line, header_value, header_members, parse_headers, parse_request_headers, cgi_name, header_lines, storable_headers, without_byte_order_mark, long_sum, canonical_exponent, canonical_number, canonical_string, canonical_scalar, canonical_by_levels, json_tokens, canonical_by_tokens, canonical_json, frame, frame, fingerprint_of, arg_fingerprint, downstream_key, idem_fingerprint, idem_downstream_key, idem_downstream_key, reservation_list, has_reserved, set_reservation_list, find_reservation, open_reservation, close_reservation, close_leases, current_key, refuse_commit, settle, check_reservation_closed, lock_for, may_keep_lock, lock_is_free, others_locks, microseconds, key_row, find_key, is_alive, is_completed, check_row, insert_key, try_lock_row, keeps_snapshot, check_snapshot, has_synchronous_standby, standby_must_have, far_future, steps_of, expire_steps, delete_steps, redact_steps, replay, stored_answer, grant_lease, refusal, reserve, reserve_until, look_up, hold_lease, complete, release, checkpoint, claim, import, executors, grantee_name, grantees, forget_lost_grants, apply_grants, close_tables, set_grant, check_call, is_granted, require_grant, may_write, require_owner, idem_grant, idem_revoke, seed_locks, always_fires, repair, is_repaired, finish_restore, check_restored, idem_reserve, idem_resume, idem_lookup, idem_complete, idem_release, idem_checkpoint, idem_current_key, idem_settle, idem_once, idem_import, ids_of, inspect, idem_inspect, abandoned, idem_abandoned, forget, forget_all, redact, idem_forget, idem_forget_scope, idem_reset, idem_redact, read_lease, list_leases, hand_back, save_step, read_steps, purge, idem_purge, drain, may_use_cron, purge_if_due, idem_purge_if_due, schedule_purge, status, idem_status, is_bare_key, parse_key_header, http_response, arg_target, idem_http_reserve, etag_pattern, arg_etag, matches_etag, idem_etag, idem_http_precondition, arg_vary, delta_seconds, cache_control, idem_http_cache_headers, normalized_header, idem_cache_key, providers, provider_names, kinds, arg_provider, decode_secret, arg_secrets, reject, delivered_lines, delivered_value, parse_signatures, form_decode, id_in_query, read_delivery, hmac, is_signed, check_age, verify, token_as_string, find_in_body, event_id, arg_raw_body, refuse_unverified, event_response, idem_webhook_verify, idem_webhook_receive, call_complete, call_settle, idem_http_final, delivery_headers, replayable_headers, http_complete, idem_http_complete, call_http_reserve, call_webhook_receive, call_reserve, call_resume, call_checkpoint, call_release, call_downstream_key, call_http_final, job_defaults, job_new_state, job_is_late, job_due_at, job_held, job_check_turn, job_check_answer, job_add_step, job_refusal, job_name, job_convert, job_take, job_reserve, job_start, job_due, job_claim, job_call, job_renew, job_enter, job_save, job_complete, job_next_try, job_fail, job_receive, job_list, idem_jobs, idem_job_steps, job_counts, job_counts_for_monitor, idem_job_counts, job_seize, job_reopen, idem_job_resolve, idem_job_retry, idem_job_cancel, portable_names}'
     ::name[];
 
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);

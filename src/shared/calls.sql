@@ -3,10 +3,10 @@
 -- The public functions are in whichever schema the owner chose, and the shared functions pin their
 -- search path.  A body of the form RETURN ... is resolved when it is created, so these reach them.
 
-CREATE OR REPLACE FUNCTION idem_store.http_complete(scope text, key text, status bigint, body bytea, headers jsonb)
+CREATE OR REPLACE FUNCTION idem_store.call_complete(scope text, key text, status bigint, body bytea, headers jsonb)
     RETURNS timestamptz
-    LANGUAGE sql RETURN idem_http_complete(scope, key, status, body, headers);
-COMMENT ON FUNCTION idem_store.http_complete(text, text, bigint, bytea, jsonb) IS 'internal: idem_http_complete()';
+    LANGUAGE sql RETURN idem_complete(scope, key, status, body, headers);
+COMMENT ON FUNCTION idem_store.call_complete(text, text, bigint, bytea, jsonb) IS 'internal: idem_complete()';
 
 CREATE OR REPLACE FUNCTION idem_store.call_settle() RETURNS boolean
     LANGUAGE sql RETURN idem_settle();

@@ -1,7 +1,7 @@
 -- The functions that are written once and installed by both editions, in the order of their use.
 -- The Makefile and src/portable/build both read this list.
--- include http/completion.sql
 -- include calls.sql
+-- include http/completion.sql
 -- include jobs/calls.sql
 -- include jobs/state.sql
 -- include jobs/conversion.sql

@@ -1,7 +1,7 @@
 -- Checking the arguments of a function.
 --
 -- Each arg_*() returns its argument if that is valid.  Those in SQL are inlined, so a valid
--- argument costs no call.
+-- argument costs no call.  The functions of every payment ask is_*() first, which costs still less.
 
 CREATE OR REPLACE FUNCTION idem_store.arg_required(value anyelement, name text) RETURNS anyelement
     LANGUAGE plpgsql STABLE AS $$
@@ -28,10 +28,13 @@ BEGIN
 END $$;
 
 -- A scope, a key or the like.
+CREATE OR REPLACE FUNCTION idem_store.is_name(value text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN octet_length(value) <@ int4range '[1, 255]';
+
 CREATE OR REPLACE FUNCTION idem_store.arg_name(value text, name text) RETURNS text
     LANGUAGE sql STABLE
-    RETURN CASE WHEN octet_length(value) <@ int4range '[1, 255]' THEN value
-                ELSE idem_store.refuse_name(value, name) END;
+    RETURN CASE WHEN idem_store.is_name(value) THEN value ELSE idem_store.refuse_name(value, name) END;
 
 -- The elements of a text[], in one dimension.  None may be NULL.
 CREATE OR REPLACE FUNCTION idem_store.arg_text_array(value text[], name text) RETURNS text[]
@@ -55,10 +58,13 @@ BEGIN
         HINT = 'Pass a status from 0 to 999.';
 END $$;
 
+CREATE OR REPLACE FUNCTION idem_store.is_status(status bigint) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN status <@ int8range '[0, 999]';
+
 CREATE OR REPLACE FUNCTION idem_store.arg_status(status bigint) RETURNS integer
     LANGUAGE sql STABLE
-    RETURN CASE WHEN status <@ int8range '[0, 999]' THEN status::integer
-                ELSE idem_store.refuse_status(status) END;
+    RETURN CASE WHEN idem_store.is_status(status) THEN status::integer ELSE idem_store.refuse_status(status) END;
 
 CREATE OR REPLACE FUNCTION idem_store.max_duration() RETURNS interval
     LANGUAGE sql IMMUTABLE

@@ -80,7 +80,11 @@ CREATE OR REPLACE FUNCTION idem_store.payload_bytes(value anycompatible, name te
                 THEN coalesce(idem_store.bytes_of(value), '') ELSE idem_store.jsonb_bytes(value, name) END
 $$;
 
--- Is a result of payload_bytes() within the size limit?
+-- Is a result of payload_bytes() within the size limit, even with so many bytes more?
+CREATE OR REPLACE FUNCTION idem_store.fits(bytes bytea, more integer) RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN (length(bytes) + coalesce(more, 0) <= idem_store.max_payload_size()) IS TRUE;
+
 CREATE OR REPLACE FUNCTION idem_store.fits(bytes bytea) RETURNS boolean
     LANGUAGE sql STABLE
     RETURN (length(bytes) <= idem_store.max_payload_size()) IS TRUE;
@@ -101,15 +105,14 @@ BEGIN
         HINT = 'Pass less, or raise idempotency.max_payload_size.';
 END $$;
 
--- A response's body for each of the two columns.  It is NULL for one of them at least.
-CREATE OR REPLACE FUNCTION idem_store.arg_body_text(body anycompatible) RETURNS text
+-- A response's body for each of the two columns, from its payload_bytes().  One at least is NULL.
+CREATE OR REPLACE FUNCTION idem_store.body_text(body anycompatible, bytes bytea) RETURNS text
     LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN idem_store.payload_type(body) <> 'bytea'::regtype
-                THEN convert_from(idem_store.arg_payload(body, 'body'), 'UTF8') END
+    SELECT CASE WHEN idem_store.payload_type(body) <> 'bytea'::regtype AND body IS NOT NULL
+                THEN convert_from(bytes, 'UTF8') END
 $$;
 
-CREATE OR REPLACE FUNCTION idem_store.arg_body_binary(body anycompatible) RETURNS bytea
+CREATE OR REPLACE FUNCTION idem_store.body_binary(body anycompatible, bytes bytea) RETURNS bytea
     LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN idem_store.payload_type(body) = 'bytea'::regtype
-                THEN idem_store.arg_payload(body, 'body') END
+    SELECT CASE WHEN idem_store.payload_type(body) = 'bytea'::regtype AND body IS NOT NULL THEN bytes END
 $$;

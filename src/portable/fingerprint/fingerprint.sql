@@ -12,14 +12,9 @@ CREATE OR REPLACE FUNCTION idem_store.frame(string text) RETURNS bytea
     RETURN int4send(octet_length(string)) || convert_to(string, 'UTF8');
 
 CREATE OR REPLACE FUNCTION idem_store.fingerprint_of(request bytea, operation text) RETURNS bytea
-    LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    IF octet_length(operation) > idem_store.max_payload_size() THEN
-        PERFORM idem_store.refuse_size(octet_length(operation), 'operation');
-    END IF;
+    LANGUAGE sql STABLE
     RETURN sha256('idem-fp1'::bytea || idem_store.frame(coalesce(operation, ''))
         || coalesce('J'::bytea || idem_store.canonical_json(request), 'B'::bytea || request, 'B'));
-END $$;
 
 -- An earlier result of idem_fingerprint(), or NULL.  Anything else would match no request.
 CREATE OR REPLACE FUNCTION idem_store.arg_fingerprint(fingerprint bytea) RETURNS bytea
@@ -52,8 +47,13 @@ END $$;
 
 CREATE OR REPLACE FUNCTION idem_fingerprint(request anycompatible, operation text DEFAULT '') RETURNS bytea
     LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    bytes bytea := idem_store.arg_payload(request, 'request');
 BEGIN
-    RETURN idem_store.fingerprint_of(idem_store.arg_payload(request, 'request'), operation COLLATE "C");
+    IF NOT idem_store.fits(bytes, octet_length(operation)) THEN
+        PERFORM idem_store.arg_payload(operation, 'operation');
+    END IF;
+    RETURN idem_store.fingerprint_of(bytes, operation);
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_downstream_key(scope text, key text, step text DEFAULT '') RETURNS uuid

@@ -34,22 +34,33 @@ CREATE OR REPLACE FUNCTION idem_http_reserve(
     RETURNS idem_result
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    in_scope text COLLATE "C" := idem_store.arg_name(scope, 'scope');
-    verb text COLLATE "C" := idem_store.arg_method(method);
-    operation text COLLATE "C" := verb || ' ' || idem_store.arg_target(target);
-    request bytea := idem_store.payload_bytes(body, 'body');
-    -- A safe method changes nothing, so repeating it needs no key.
-    unkeyed boolean := verb IN ('GET', 'HEAD', 'QUERY', 'OPTIONS', 'TRACE') OR (key_header IS NULL AND required IS FALSE);
+    unkeyed boolean := key_header IS NULL AND required IS FALSE;
+    operation text;
+    request bytea;
     header record;
     answer record;
 BEGIN
+    IF (idem_store.is_name(scope) AND method COLLATE "C" = ANY ('{POST, PUT, PATCH, DELETE}')
+        AND octet_length(target) > 0) IS NOT TRUE THEN
+        scope := idem_store.arg_name(scope, 'scope');
+        method := idem_store.arg_method(method);
+        target := idem_store.arg_target(target);
+
+        -- A safe method changes nothing, so repeating it needs no key.
+        unkeyed := unkeyed OR method COLLATE "C" IN ('GET', 'HEAD', 'QUERY', 'OPTIONS', 'TRACE');
+    END IF;
+    operation := method || ' ' || target;
+    request := idem_store.payload_bytes(body, 'body');
+
     -- An unkeyed request writes nothing, so the same middleware can serve GET on a standby.
     IF NOT idem_store.may_write() THEN
         PERFORM idem_store.require_grant('idem_http_reserve()', writes => NOT unkeyed);
     END IF;
-    ttl := coalesce(idem_store.arg_lifetime(ttl, 'ttl'), idem_store.ttl());
-    wait := idem_store.arg_duration(wait, 'wait');
-    lease := idem_store.arg_lifetime(lease, 'lease');
+    IF coalesce(ttl, wait, lease) IS NOT NULL THEN
+        ttl := idem_store.arg_lifetime(ttl, 'ttl');
+        wait := idem_store.arg_duration(wait, 'wait');
+        lease := idem_store.arg_lifetime(lease, 'lease');
+    END IF;
 
     IF unkeyed THEN
         RETURN idem_store.result('unkeyed');
@@ -65,12 +76,16 @@ BEGIN
         END IF;
         key_header := header.key;
     END IF;
-    IF NOT idem_store.fits(request) THEN
-        RETURN idem_store.too_large(idem_store.documentation_url());
+    IF NOT idem_store.fits(request, octet_length(operation)) THEN
+        IF NOT idem_store.fits(request) THEN
+            RETURN idem_store.too_large(idem_store.documentation_url());
+        END IF;
+        PERFORM idem_store.arg_payload(operation, 'operation');
     END IF;
 
-    answer := idem_store.reserve(in_scope, 'request', key_header COLLATE "C", operation,
-                                 idem_store.fingerprint_of(request, operation), ttl, wait, lease);
+    answer := idem_store.reserve(scope COLLATE "C", 'request', key_header, operation,
+                                 idem_store.fingerprint_of(request, operation), coalesce(ttl, idem_store.ttl()),
+                                 wait, lease);
     IF answer.status IS NOT NULL THEN
         answer := idem_store.http_response(answer);
     END IF;

@@ -5,15 +5,24 @@ CREATE OR REPLACE FUNCTION idem_reserve(
     wait interval DEFAULT NULL, lease interval DEFAULT NULL)
     RETURNS idem_result
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    bytes bytea;
 BEGIN
-    IF NOT idem_store.may_write() THEN
+    IF (idem_store.may_write() AND idem_store.is_name(scope) AND idem_store.is_name(key)) IS NOT TRUE THEN
         PERFORM idem_store.require_grant('idem_reserve()', writes => true);
+        PERFORM idem_store.arg_name(scope, 'scope'), idem_store.arg_name(key, 'key');
     END IF;
-    RETURN idem_store.reserve(
-        idem_store.arg_name(scope, 'scope') COLLATE "C", 'request', idem_store.arg_name(key, 'key'), operation,
-        idem_store.fingerprint_of(idem_store.arg_payload(request, 'request'), operation COLLATE "C"),
-        coalesce(idem_store.arg_lifetime(ttl, 'ttl'), idem_store.ttl()),
-        idem_store.arg_duration(wait, 'wait'), idem_store.arg_lifetime(lease, 'lease'));
+    bytes := idem_store.payload_bytes(request, 'request');
+    IF NOT idem_store.fits(bytes, octet_length(operation)) THEN
+        PERFORM idem_store.arg_payload(request, 'request'), idem_store.arg_payload(operation, 'operation');
+    END IF;
+    IF coalesce(ttl, wait, lease) IS NOT NULL THEN
+        ttl := idem_store.arg_lifetime(ttl, 'ttl');
+        wait := idem_store.arg_duration(wait, 'wait');
+        lease := idem_store.arg_lifetime(lease, 'lease');
+    END IF;
+    RETURN idem_store.reserve(scope COLLATE "C", 'request', key, operation, idem_store.fingerprint_of(bytes, operation),
+                              coalesce(ttl, idem_store.ttl()), wait, lease);
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_resume(scope text, key text, lease interval DEFAULT NULL) RETURNS idem_result
@@ -39,14 +48,21 @@ CREATE OR REPLACE FUNCTION idem_complete(
     token bigint DEFAULT NULL)
     RETURNS timestamptz
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    bytes bytea;
 BEGIN
-    IF NOT idem_store.may_write() THEN
+    IF (idem_store.may_write() AND idem_store.is_name(scope) AND idem_store.is_name(key)
+        AND idem_store.is_status(status)) IS NOT TRUE THEN
         PERFORM idem_store.require_grant('idem_complete()', writes => true);
+        PERFORM idem_store.arg_name(scope, 'scope'), idem_store.arg_name(key, 'key'), idem_store.arg_status(status);
+    END IF;
+    bytes := idem_store.payload_bytes(body, 'body');
+    IF NOT idem_store.fits(bytes, idem_store.jsonb_size(headers)) THEN
+        PERFORM idem_store.arg_payload(body, 'body'), idem_store.arg_jsonb(headers, 'headers');
     END IF;
     RETURN idem_store.complete(
-        idem_store.arg_name(scope, 'scope') COLLATE "C", idem_store.arg_name(key, 'key'),
-        idem_store.arg_status(status), idem_store.arg_body_text(body), idem_store.arg_body_binary(body),
-        idem_store.storable_headers(idem_store.arg_jsonb(headers, 'headers')), token);
+        scope COLLATE "C", key, status::integer, idem_store.body_text(body, bytes), idem_store.body_binary(body, bytes),
+        idem_store.storable_headers(headers), token);
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_release(scope text, key text, token bigint DEFAULT NULL) RETURNS boolean
@@ -108,15 +124,13 @@ CREATE OR REPLACE FUNCTION idem_import(
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stored_kind text COLLATE "C" := lower(coalesce(kind, 'request') COLLATE "C");
-    body_text text;
-    body_binary bytea;
+    bytes bytea;
 BEGIN
     PERFORM idem_store.require_grant('idem_import()', writes => true);
     scope := idem_store.arg_name(scope, 'scope');
     key := idem_store.arg_name(key, 'key');
     status := idem_store.arg_status(status);
-    body_text := idem_store.arg_body_text(body);
-    body_binary := idem_store.arg_body_binary(body);
+    bytes := idem_store.arg_payload(body, 'body');
     headers := idem_store.storable_headers(idem_store.arg_jsonb(headers, 'headers'));
     fingerprint := idem_store.arg_fingerprint(fingerprint);
     IF stored_kind <> ALL (idem_store.kinds()) THEN
@@ -133,7 +147,8 @@ BEGIN
             HINT = 'An event or a message is known by its id alone.';
     END IF;
     RETURN idem_store.import(
-        scope COLLATE "C", stored_kind, key, status::integer, body_text, body_binary, headers, fingerprint,
+        scope COLLATE "C", stored_kind, key, status::integer,
+        idem_store.body_text(body, bytes), idem_store.body_binary(body, bytes), headers, fingerprint,
         coalesce(expires_at, clock_timestamp()
             + CASE stored_kind WHEN 'request' THEN idem_store.ttl() ELSE idem_store.event_ttl() END));
 END $$;

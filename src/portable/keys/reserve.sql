@@ -4,6 +4,13 @@
 -- keeps the lock until it has committed, so whoever gets the lock sees every earlier holder's
 -- row.  The lock is not needed to replay, so retries never turn each other away.
 
+-- The row may have been inserted by hand, and its headers go straight into a response.
+CREATE OR REPLACE FUNCTION idem_store.replay(stored idem_store.keys) RETURNS idem_result
+    LANGUAGE sql STABLE
+    RETURN idem_store.result('replay', (stored).key, (stored).status, idem_store.storable_headers((stored).headers),
+                             (stored).body, (stored).body_binary, created_at => (stored).created_at,
+                             expires_at => (stored).expires_at, attempt => coalesce((stored).attempt, 1));
+
 -- The answer that a live row gives, or NULL if it is this request's unfinished lease.  A NULL
 -- fingerprint, the caller's or an imported row's, matches any.
 CREATE OR REPLACE FUNCTION idem_store.stored_answer(stored idem_store.keys, fingerprint bytea) RETURNS idem_result
@@ -15,11 +22,7 @@ BEGIN
     ELSIF coalesce(stored.expires_at, 'infinity') = 'infinity' THEN
         RETURN NULL;
     END IF;
-
-    -- The row may have been inserted by hand, and its headers go straight into a response.
-    RETURN idem_store.result('replay', stored.key, stored.status, idem_store.storable_headers(stored.headers),
-                             stored.body, stored.body_binary, created_at => stored.created_at,
-                             expires_at => stored.expires_at, attempt => coalesce(stored.attempt, 1));
+    RETURN idem_store.replay(stored);
 END $$;
 
 -- Put a key under a lease: one that is new, or one whose lease has lapsed and whose row is locked.
@@ -108,13 +111,18 @@ BEGIN
         moment := clock_timestamp();
         is_free := locked AND NOT FOUND AND NOT only_resume;
         IF NOT is_free THEN
-            answer := idem_store.refusal(stored, locked, moment, key, fingerprint, only_resume);
-            is_free := NOT idem_store.is_alive(stored, moment);
+            -- refusal() would give the same replay, but more slowly.
+            IF stored.expires_at > moment AND stored.fingerprint = fingerprint AND idem_store.is_completed(stored) THEN
+                answer := idem_store.replay(stored);
+            ELSE
+                answer := idem_store.refusal(stored, locked, moment, key, fingerprint, only_resume);
+                is_free := NOT idem_store.is_alive(stored, moment);
 
-            -- A lease changes the row now, and must not wait for its late holder or for a purge.
-            IF answer.outcome IS NULL AND (lease IS NOT NULL OR NOT is_free) THEN
-                IF NOT idem_store.try_lock_row(stored) THEN
-                    answer := idem_store.in_progress(key);
+                -- A lease changes the row now, and must not wait for its late holder or for a purge.
+                IF answer.outcome IS NULL AND (lease IS NOT NULL OR NOT is_free) THEN
+                    IF NOT idem_store.try_lock_row(stored) THEN
+                        answer := idem_store.in_progress(key);
+                    END IF;
                 END IF;
             END IF;
             IF answer.outcome IS NOT NULL AND keeps_lock THEN

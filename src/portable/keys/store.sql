@@ -28,6 +28,12 @@ CREATE OR REPLACE FUNCTION idem_store.is_alive(stored idem_store.keys, moment ti
     LANGUAGE sql IMMUTABLE
     RETURN coalesce((stored).expires_at > moment, (stored).key IS NOT NULL);
 
+-- Is it a completed key, as we write one?
+CREATE OR REPLACE FUNCTION idem_store.is_completed(stored idem_store.keys) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN isfinite((stored).expires_at) AND (stored).status BETWEEN 0 AND 999
+           AND ((stored).body IS NULL OR (stored).body_binary IS NULL);
+
 -- Refuse to act on a row that we cannot have written.  The owner may INSERT anything, and a
 -- replay without a status would say "do the work".
 CREATE OR REPLACE FUNCTION idem_store.check_row(stored idem_store.keys) RETURNS void
@@ -41,8 +47,7 @@ BEGIN
             AND stored.lease BETWEEN '1 us' AND idem_store.max_duration()
             AND stored.ttl BETWEEN '1 us' AND idem_store.max_duration();
     ELSE
-        valid := stored.status BETWEEN 0 AND 999 AND isfinite(stored.expires_at)
-            AND (stored.body IS NULL OR stored.body_binary IS NULL);
+        valid := idem_store.is_completed(stored);
     END IF;
     IF valid IS NOT TRUE THEN
         RAISE data_corrupted USING

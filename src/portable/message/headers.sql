@@ -131,13 +131,13 @@ CREATE OR REPLACE FUNCTION idem_store.storable_headers(headers jsonb) RETURNS js
 DECLARE
     -- A cookie belongs to one session and the rest to one connection.
     never_stored CONSTANT text[] := '{connection, keep-alive, proxy-authenticate, proxy-authorization,
-        proxy-connection, set-cookie, te, trailer, transfer-encoding, upgrade}';
+        proxy-connection, set-cookie, te, trailer, transfer-encoding, upgrade}'::text[];
     name text;
     value jsonb;
 BEGIN
-    -- Most are in their stored form already, and finding that out takes no query.
-    IF NOT headers ? 'connection' AND NOT headers @? $path$strict $.keyvalue() ? (
-           @.value.type() != "string" || @.value like_regex "[\r\n]" || !(@.key like_regex "^[a-z0-9-]+$"))$path$ THEN
+    -- Most are in their stored form already: names in lower case, and strings with no control character.
+    IF NOT headers ? 'connection'
+       AND headers::text COLLATE "C" ~ $re$^\{(?:"[a-z0-9-]+": "(?:[^"\\]|\\["\\])*"(?:, )?)*\}\Z$re$ THEN
         RETURN headers - never_stored;
     END IF;
 

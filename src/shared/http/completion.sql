@@ -2,27 +2,29 @@
 
 -- A success, a redirect and a decline are the request's outcome.  After any other status the
 -- client may mend the cause and send the same key again, so the work is rolled back.
+--
+-- This and http_complete() are in PL/pgSQL, which a session compiles once.  The body of a function
+-- in SQL is read again whenever a statement that calls it is planned.
 CREATE OR REPLACE FUNCTION idem_http_final() RETURNS jsonb
-    LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
     RETURN '[[200, 399], [402, 402]]'::jsonb;
+END $$;
 COMMENT ON FUNCTION idem_http_final()
     IS 'the ranges of statuses that are stored and committed by default';
 
--- Leave out the headers that belong to one delivery or to one caller's credentials.  Cookies and
--- hop-by-hop headers are left out by idem_complete().
+-- The headers that belong to one delivery or to one caller's credentials, beside those for CORS.
+-- Cookies and hop-by-hop headers are left out by idem_complete().
+CREATE OR REPLACE FUNCTION idem_store.delivery_headers() RETURNS text[]
+    LANGUAGE sql IMMUTABLE
+    RETURN '{date, content-length, authorization, www-authenticate, authentication-info}'::text[];
+COMMENT ON FUNCTION idem_store.delivery_headers() IS 'internal: names of headers that no replay may have';
+
 CREATE OR REPLACE FUNCTION idem_store.replayable_headers(headers jsonb) RETURNS jsonb
     LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    names CONSTANT text[] := '{date, content-length, authorization, www-authenticate, authentication-info}';
-    unwanted text;
+    unwanted text := '^(' || array_to_string(idem_store.delivery_headers(), '|') || '|access-control-.*)$';
 BEGIN
-    -- Most have their names in lower case and none for CORS, and those take no query.
-    IF jsonb_typeof(headers) = 'object' AND NOT headers @?
-       'strict $.keyvalue().key ? (@ like_regex "[A-Z]" || @ starts with "access-control-")' THEN
-        RETURN headers - names;
-    END IF;
-
-    unwanted := '^(' || array_to_string(names, '|') || '|access-control-.*)$';
     IF jsonb_typeof(headers) = 'object' THEN
         RETURN headers - ARRAY(SELECT name FROM jsonb_object_keys(headers) AS name
                                WHERE name COLLATE "C" ~* unwanted);
@@ -36,9 +38,23 @@ END $$;
 COMMENT ON FUNCTION idem_store.replayable_headers(jsonb)
     IS 'internal: the headers of a response, less those that no replay may have';
 
+CREATE OR REPLACE FUNCTION idem_store.http_complete(scope text, key text, status bigint, body bytea, headers jsonb)
+    RETURNS timestamptz
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- Most have their names in lower case and none for CORS, and those take no query.
+    IF jsonb_typeof(headers) = 'object' AND NOT headers @?
+       'strict $.keyvalue().key ? (@ like_regex "[A-Z]" || @ starts with "access-control-")' THEN
+        RETURN idem_store.call_complete(scope, key, status, body, headers - idem_store.delivery_headers());
+    END IF;
+    RETURN idem_store.call_complete(scope, key, status, body, idem_store.replayable_headers(headers));
+END $$;
+COMMENT ON FUNCTION idem_store.http_complete(text, text, bigint, bytea, jsonb)
+    IS 'internal: idem_http_complete(), under a name that no search path affects';
+
 CREATE OR REPLACE FUNCTION idem_http_complete(scope text, key text, status bigint, body bytea, headers jsonb)
     RETURNS timestamptz
     LANGUAGE sql
-    RETURN idem_complete(scope, key, status, body, idem_store.replayable_headers(headers));
+    RETURN idem_store.http_complete(scope, key, status, body, headers);
 COMMENT ON FUNCTION idem_http_complete(text, text, bigint, bytea, jsonb)
     IS 'store an HTTP response, less the headers that belong to one delivery';
