@@ -15,6 +15,9 @@ from .statements import effects_of
 if TYPE_CHECKING:
     from .transaction import Transaction
 
+REPEATED = ("every attempt would repeat this write: make it in lease.transaction(), or call "
+            "lease.begin() after the last step")
+
 
 class To(enum.Enum):
     TRANSACTION = enum.auto()
@@ -40,8 +43,7 @@ class Lead:
             raise UsageError("the request that started this code has been rolled back, so its "
                              "queries are refused: use outside() for what must be written anyway")
         if self.to is To.READING and effects_of(sql).writes:
-            raise UsageError("every attempt would repeat this write: make it in "
-                             "lease.transaction(), or call lease.begin() after the last step")
+            raise UsageError(REPEATED)
 
 
 current: contextvars.ContextVar[Lead | None] = contextvars.ContextVar("lead", default=None)

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -33,7 +33,6 @@ class Transaction(ABC):
     handle: Any = None  # What the application writes through.
     pool: Hashable  # The same for all transactions on one database.
     is_async = False
-    has_one_connection = False  # All of the application's queries use the transaction's own.
 
     def __init__(self, route: Route, test_mode: bool) -> None:
         self.route, self.test_mode = route, test_mode
@@ -45,14 +44,19 @@ class Transaction(ABC):
         self.committed = False  # The last one was committed.
         self.leads: list[Lead] = []
         self.callbacks: list[Callable[[], object]] = []
+        # If this is set, it commits the transaction, as a query on another connection must see it.
+        self.publish: Callable[[], Coroutine[Any, Any, None]] | None = None
         self.timed_out = False
         self.on_timeout: list[Callable[[], object]] = []
         self.aborting: asyncio.Future[None] | None = None
         self.holding = threading.Lock()  # Keeps a timer from cutting a connection that is not ours.
 
     @abstractmethod
-    async def acquire(self) -> Driver:
-        """Get a connection or raise Unavailable, and set is_nested and is_inherited."""
+    async def acquire(self, alone: bool) -> Driver:
+        """Get a connection or raise Unavailable, and set is_nested and is_inherited.
+
+        "alone" says that the transaction will hold nothing but our own statements.
+        """
 
     @abstractmethod
     async def flush(self) -> None:
@@ -75,6 +79,12 @@ class Transaction(ABC):
 
     async def flush_sessions(self) -> None:
         """Write what the framework has pending, and let the application go on."""
+
+    async def end_reads(self) -> None:
+        """Before a job's call, have the framework give back the connection that it has read on."""
+
+    async def discard(self) -> None:
+        """After a job's failure, drop what the framework has pending outside our transactions."""
 
     def end_thread(self) -> None:
         """Close what the framework has opened for a thread of ours."""
@@ -101,7 +111,7 @@ class Transaction(ABC):
         """Send a statement, and leave the transaction open for the application's code."""
         if self.is_open:
             return await self.send(statement)
-        begin = await self.begin(self.route.isolation)
+        begin = await self.begin(alone=False)
         return await self.send(*begin, statement, *self.opening())
 
     async def prepare(self, scope: str) -> None:
@@ -111,17 +121,21 @@ class Transaction(ABC):
                 await self.call_prepare(self.route.prepare, scope)
             self.queried = False
 
+    async def seal(self) -> None:
+        """End the application's part in the open transaction, or raise if it must not commit."""
+        self.check_open()
+        with self.leading(To.TRANSACTION):
+            await self.flush()
+        self.check_open()
+        await self.silence()
+
     async def commit(self, *statements: Statement) -> list[Row]:
         """Send statements and commit.  If no transaction is open, they are one of their own."""
         try:
             if self.driver:
-                self.check_open()
-                with self.leading(To.TRANSACTION):
-                    await self.flush()
-                self.check_open()
-                await self.silence()
+                await self.seal()
             else:
-                statements = (*await self.begin(None), *statements)
+                statements = (*await self.begin(alone=True), *statements)
             assert self.driver
             ending = [queries.SETTLE] * self.test_mode + [queries.release(0)]
             with (driver := self.driver).watching_standby():
@@ -150,15 +164,18 @@ class Transaction(ABC):
         finally:
             await self.end(committed=False, broken=broken)
 
-    async def begin(self, isolation: str | None) -> list[Statement]:
+    async def begin(self, alone: bool) -> list[Statement]:
         """Get a connection, and return what must precede the first statement."""
         self.check_time()
         self.committed = self.queried = self.tried_to_commit = False
         with self.leading(To.POOL):
-            self.driver = driver = await self.acquire()
+            self.driver = driver = await self.acquire(alone)
+        if self.timed_out:  # Whoever would roll back may have answered and gone.
+            await self.rollback()
+            self.check_time()
         statements = [BEGIN] * (driver.state == "idle")
-        if isolation and not self.test_mode:
-            statements.append(queries.set_isolation(isolation))
+        if self.route.isolation and not alone and not self.test_mode:
+            statements.append(queries.set_isolation(self.route.isolation))
         return statements + [queries.savepoint(0)] * self.is_nested
 
     async def send(self, *statements: Statement) -> list[Row]:
@@ -168,7 +185,7 @@ class Transaction(ABC):
 
     async def end(self, committed: bool, broken: bool = False) -> None:
         with self.holding:
-            self.driver, self.committed = None, committed
+            self.driver, self.publish, self.committed = None, None, committed
         for lead in self.leads:
             lead.to = lead.after_commit if committed else lead.after_rollback
         self.leads.clear()

@@ -11,13 +11,13 @@ import uuid
 
 import pytest
 from django.core.management import CommandError, call_command
-from django.db import IntegrityError, connection, transaction
+from django.db import DataError, IntegrityError, connection, transaction
 from django.http import HttpResponse, JsonResponse
 from django.test import TestCase, override_settings
 
 from django_site import ALICE, api, execute, insert, is_replay, pay, serve
 from harness import wait_until
-from pg_idempotency import UsageError
+from pg_idempotency import UsageError, outside
 from pg_idempotency.django import finish_abandoned, idempotent, jobs, leased, worker
 
 
@@ -52,6 +52,20 @@ def test_the_job_reads_the_rows_of_its_input_before_its_first_step():
     send = serve(lease_of(lambda lease: JsonResponse({"rows": execute("TABLE payments")}),
                           lambda request: insert()))
     assert send().json() == {"rows": [[1, "paid", None]]}
+
+
+def test_so_does_its_code_in_outside():
+    def work(lease):
+        with outside():
+            return JsonResponse({"rows": execute("TABLE payments")})
+
+    assert serve(lease_of(work, lambda request: insert()))().json() == {"rows": [[1, "paid", None]]}
+
+
+def test_a_query_that_fails_before_the_first_step_is_the_error_that_is_raised(notes):
+    with pytest.raises(DataError):
+        serve(lease_of(lambda lease: execute("SELECT 1 / 0"), lambda request: insert()))()
+    assert (notes(), execute("SELECT key FROM idem_inspect('alice')")) == ([], [])
 
 
 def test_an_input_that_cannot_commit_fails_as_a_handler_would():

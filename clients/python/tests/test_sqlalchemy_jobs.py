@@ -1,13 +1,16 @@
 """What the conformance suite cannot show of jobs on SQLAlchemy."""
 
 import asyncio
+import threading
 
 import pytest
 from fastapi.responses import JSONResponse
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
+from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
 from harness import wait_until
+from pg_idempotency import UsageError
 from sites import Payment, Site, insert
 
 
@@ -17,9 +20,9 @@ def site(request):
         yield running
 
 
-def route(site, work, handler=lambda db: {}):
-    site.app.post("/")(site.idempotency.leased("charge", work)(site.endpoint(handler)))
-    return lambda: site.client.post("/", headers={"Idempotency-Key": "k"})
+def route(site, work, handler=lambda db: {}, **options):
+    site.app.post("/")(site.idempotency.leased("charge", work, **options)(site.endpoint(handler)))
+    return lambda key="k": site.client.post("/", headers={"Idempotency-Key": key})
 
 
 def count(db):
@@ -41,17 +44,139 @@ def test_a_session_of_the_jobs_own_reads_between_steps(site, rows):
     assert send().json() == [rows, rows + 1]
 
 
-@pytest.mark.parametrize("site", ["psycopg"], indirect=True)
-def test_the_wrappers_session_reads_between_steps_on_a_pool_of_one(site):
+@pytest.mark.parametrize("site", ["psycopg", "psycopg2"], indirect=True)
+@pytest.mark.parametrize("rows", [0, 1])
+def test_the_wrappers_session_reads_between_and_inside_steps_on_a_pool_of_one(site, rows):
     def work(lease):
-        counts = [count(sessions[0])]
-        lease.step("charge", str)
+        counts = [count(sessions[0]), lease.step("charge", lambda key: count(sessions[0]))]
+        counts.append(count(sessions[0]))
+        assert lease.step("ship", lambda key: site.engine.pool.checkedout()) == 0
         counts.append(count(sessions[0]))
         lease.transaction("order", insert)
         return JSONResponse([*counts, count(sessions[0])])
 
+    def handler(db):
+        sessions.append(db)
+        db.add_all([Payment(note="input")] * rows)
+
     sessions = []
-    assert route(site, work, sessions.append)().json() == [0, 0, 1]
+    assert route(site, work, handler)().json() == [rows] * 4 + [rows + 1]
+
+
+@pytest.mark.parametrize("site", ["psycopg_async", "asyncpg"], indirect=True)
+def test_tasks_beside_the_first_step_see_the_inputs_rows(site):
+    async def read():
+        async with AsyncSession(site.given) as db:
+            return await db.run_sync(count)
+
+    async def work(lease):
+        step = lease.step("a", lambda key: read())
+        return JSONResponse(await asyncio.gather(read(), step, read()))
+
+    assert route(site, work, insert)().json() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("site", ["psycopg"], indirect=True)
+@pytest.mark.parametrize("handler, trips", [(lambda db: {}, 6), (insert, 7)])
+def test_the_start_travels_with_the_first_call(site, watch, handler, trips):
+    def work(lease):
+        lease.step("charge", str)
+        insert(lease.begin())
+
+    send = route(site, work, handler)
+    with site.engine.connect() as connection:
+        raw = connection.connection.driver_connection
+    with watch(raw) as traffic:
+        assert send().status_code == 204
+    assert traffic.round_trips == trips
+
+
+@pytest.mark.parametrize("site", ["psycopg"], indirect=True)
+def test_a_change_that_is_pending_at_begin_commits_only_with_the_response(site, notes):
+    def work(lease):
+        sessions[0].add(Payment(note="order"))
+        lease.begin()
+        return JSONResponse({}, statuses.pop())
+
+    sessions, statuses = [], [201, 503]
+    send = route(site, work, lambda db: sessions.insert(0, db))
+    assert [send().status_code, send().status_code, notes()] == [503, 201, ["order"]]
+
+
+@pytest.mark.parametrize("site", ["psycopg"], indirect=True)
+@pytest.mark.parametrize("steps", [[], ["reserve"]])
+def test_a_change_that_is_pending_at_a_call_is_refused_and_dropped(site, notes, steps):
+    def session_that_commits():
+        with Session(site.engine) as db:
+            yield db
+            db.commit()
+
+    def work(lease):
+        for step in steps:
+            lease.step(step, str)
+        sessions[0].add(Payment(note="order"))
+        lease.step("charge", pytest.fail)
+
+    def handler(db):
+        sessions.append(db)
+        insert(db, "input")
+
+    sessions, outcomes = [], []
+    site.app.dependency_overrides[site.session] = session_that_commits
+    assert route(site, work, handler, on_outcome=outcomes.append)().status_code == 503
+    assert "would repeat this write" in str(outcomes[0].error) and notes() == ["input"]
+
+
+@pytest.mark.parametrize("site", ["psycopg"], indirect=True)
+@pytest.mark.parametrize("sql", ["SELECT 1 / 0", "INSERT INTO payments DEFAULT VALUES"])
+def test_what_a_failed_call_left_in_the_session_is_rolled_back(site, db, notes, sql):
+    def work(lease):
+        lease.step("charge", lambda key: [sessions[0].execute(text(sql)), 1 / 0])
+
+    sessions = []
+    assert route(site, work, sessions.append)().json()["code"] == "waiting"
+    assert (notes(), db.execute("SELECT state FROM idem_jobs()").fetchall()) == ([], [("waiting",)])
+
+
+@pytest.mark.parametrize("site", ["psycopg_async"], indirect=True)
+def test_a_step_in_a_task_that_nobody_awaits_is_made_before_the_answer(site):
+    async def ship(key):
+        shipped.append(key)
+
+    async def work(lease):
+        asyncio.create_task(lease.step("ship", ship))
+
+    shipped = []
+    assert (route(site, work)().status_code, len(shipped)) == (204, 1)
+
+
+@pytest.mark.parametrize("site", ["psycopg_async"], indirect=True)
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_job_that_cannot_await_its_steps_completes_nothing(site, db):
+    def work(lease):
+        lease.step("charge", str)
+
+    with pytest.raises(UsageError, match="must be async def"):
+        route(site, work)()
+    assert db.execute("SELECT key FROM idem_inspect('alice')").fetchall() == []
+
+
+@pytest.mark.parametrize("site", ["psycopg_async"], indirect=True)
+def test_a_connection_that_begin_gets_after_the_timeout_is_given_back(site):
+    async def work(lease):
+        await lease.step("charge", lambda key: asyncio.sleep(0))
+        held.extend([lease, await site.given.connect()])
+        await lease.begin()
+
+    held = []
+    assert route(site, work, timeout="1 s")().json()["code"] == "timeout"
+    site.client.portal.call(held[1].close)
+    assert site.call(lambda: count_and_close(site)) == 0
+
+
+def count_and_close(site):
+    with Session(site.engine) as db:
+        return count(db)
 
 
 @pytest.mark.parametrize("site", ["psycopg_async", "asyncpg"], indirect=True)
@@ -68,6 +193,7 @@ def test_a_step_is_saved_though_the_job_stops_waiting_for_it(site, db):
 @pytest.mark.parametrize("site", ["psycopg2", "asyncpg"], indirect=True)
 def test_a_worker_in_the_lifespan_finishes_a_job(site, notes):
     def work(lease):
+        assert threading.current_thread() is not site.client.portal.call(threading.current_thread)
         lease.step("charge", lambda key: 1 / (lease.attempt - 1))
         lease.begin().add(Payment(note="paid"))
 
@@ -77,7 +203,13 @@ def test_a_worker_in_the_lifespan_finishes_a_job(site, notes):
 
     send = route(site, work_async if site.is_async else work)
     worker = site.idempotency.worker(site.given, interval="20 ms")
-    with site.client.portal.wrap_async_context_manager(worker) if site.is_async else worker:
+    with site.client.portal.wrap_async_context_manager(worker):
         assert send().status_code == 503
         wait_until(notes)
     assert (send().status_code, notes()) == (204, ["paid"])
+
+
+@pytest.mark.parametrize("site", ["asyncpg"], indirect=True)
+def test_an_asynchronous_worker_needs_async_with(site):
+    with pytest.raises(UsageError, match="async with"), site.idempotency.worker(site.given):
+        pass

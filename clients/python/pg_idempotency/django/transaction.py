@@ -25,8 +25,6 @@ class DjangoTransaction(Transaction):
     Django commits that block before it sends the response.
     """
 
-    has_one_connection = True
-
     def __init__(self, route: Route, using: str, durable: bool = False) -> None:
         self.db = self.handle = connections[using]
         super().__init__(route, getattr(settings, "IDEMPOTENCY_TEST_MODE", False)
@@ -34,7 +32,7 @@ class DjangoTransaction(Transaction):
         self.pool = self.using = using
         self.durable = durable
 
-    async def acquire(self) -> Driver:
+    async def acquire(self, alone: bool) -> Driver:
         db = self.db
         with self.limiting_pool_wait():
             driver = connected(db)
@@ -134,6 +132,8 @@ class DjangoTransaction(Transaction):
 
     @contextlib.contextmanager
     def leading(self, to: To) -> Iterator[Lead]:
+        if to is To.SPARE and self.publish and len(self.db.savepoint_ids) == self.depth:
+            run_now(self.publish())
         with super().leading(to) as lead, contextlib.ExitStack() as stack:
             if to is To.SPARE and not self.test_mode:
                 stack.enter_context(self.using_a_spare())

@@ -105,7 +105,8 @@ class Idempotency:
         """A worker that finishes jobs until it is stopped, each with a session of its own."""
         if not (engine := engine or self.engine):
             raise UsageError("give the worker the engine")
-        return Worker(self.jobs, with_new_session(engine), concurrency, interval)
+        return Worker(self.jobs, with_new_session(engine), concurrency, interval,
+                      engine.dialect.is_async)
 
     def _wrap(self, route: Route, scope: Callable[..., Any] | None,
               serve: request.Serve) -> Callable[[Any], Any]:

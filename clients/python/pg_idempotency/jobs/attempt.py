@@ -1,6 +1,7 @@
 """One attempt at a job: run its code, and have the database say how it has ended."""
 
 import asyncio
+import inspect
 import json
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from ..ambient import To
 from ..coroutines import resolved
 from ..drivers import Row
-from ..errors import LeaseLost, TimedOut, Unavailable, logger, sqlstate_of
+from ..errors import LeaseLost, TimedOut, Unavailable, UsageError, logger, sqlstate_of
 from ..messages import Response
 from ..queries import Statement
 from ..transaction import Transaction
@@ -74,7 +75,11 @@ class Attempt:
     async def respond(self, work: Callable[[Any], object],
                       render: Callable[[Any], Response]) -> Response:
         try:
-            value = await resolved(work(self.lease))
+            value = work(self.lease)
+            if inspect.isawaitable(value) != self.transaction.is_async:
+                raise UsageError("a job must be async def on an asynchronous engine, and a plain "
+                                 "def on any other")
+            value = await resolved(value)
         except Exception:
             await self.steps.drain()
             raise
@@ -94,13 +99,16 @@ class Attempt:
         """Nobody may be sent the job's own answer unless this returns."""
         transaction, steps = self.transaction, self.steps
         try:
-            if steps.start:
-                await steps.commit()
+            await steps.commit()
             await transaction.rollback()
+            transaction.check_time()  # After the timeout, a call may still be using a session.
+            await transaction.discard()
             (ended,) = await transaction.commit(self.holder.fail(steps.skipped, *ending))
         except (Exception, asyncio.CancelledError) as error:
             if transaction.timed_out:
                 await self.give_up()
+            if self.error and not steps.is_on_record and isinstance(error, UsageError):
+                raise self.error  # It has spoiled the start's transaction, so nothing is left.
             if not steps.is_on_record or not isinstance(error, Exception):
                 raise
             if self.error:

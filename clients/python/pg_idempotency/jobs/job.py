@@ -78,13 +78,10 @@ class Job:
                 return await exchange.conclude(granted, given)
             if granted["outcome"] == "unkeyed":
                 raise UsageError(f"a {request.method} request starts no job: return a response")
-            transaction.check_open()
             input = saveable(given, "the job's input")
+            await transaction.seal()
             start = holder_of(granted).start(input, transaction.queried, self.final_ranges)
-
-            # The start waits for the first step, unless the job could not read the input's rows.
-            has_rows = transaction.queried or transaction.test_mode
-            if has_rows and not transaction.has_one_connection:
+            if transaction.test_mode:  # The test's session would nest its savepoints in ours.
                 await transaction.commit(start)
             attempt = Attempt(transaction, granted, input, start if transaction.is_open else None)
         try:

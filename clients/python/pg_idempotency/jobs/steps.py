@@ -14,7 +14,7 @@ from ..errors import UsageError, logger
 from ..queries import Statement
 from ..transaction import Transaction
 from .queries import Holder
-from .tasks import Bell, Task
+from .tasks import Bell, Lock, Task
 from .values import saveable
 
 T = TypeVar("T")
@@ -30,6 +30,9 @@ class Steps:
         """A new job's "start" is held back, so that it travels with the first statement."""
         self.transaction, self.holder, self.start = transaction, holder, start
         self.is_on_record = start is None
+        self.starting = Lock(transaction.is_async)
+        if start and (transaction.queried or transaction.is_inherited):
+            transaction.publish = self.publish
         self.renewal_pause: float = progress["lease"] / 3
         self.unasked: dict[str, tuple[int, str]] = {
             name: (number, result) for number, (name, result) in enumerate(progress["steps"], 1)}
@@ -49,6 +52,7 @@ class Steps:
     async def call(self, name: str, call: Callable[[str], object]) -> Any:
         async def make() -> str:
             with self.ending_on_error():
+                await self.transaction.end_reads()
                 (row,) = await self.commit(self.holder.call(self.skipped, name))
             value = await self.renewing(name, lambda: call(row["value"]))
             with self.ending_on_error():
@@ -131,6 +135,8 @@ class Steps:
 
     async def drain(self) -> None:
         """Wait for every step that was asked for."""
+        if self.transaction.is_async:
+            await asyncio.sleep(0)  # A task that was just created has not asked for its step yet.
         while self.asked:
             waiting, self.asked = self.asked, []
             await asyncio.wait(waiting)
@@ -145,15 +151,26 @@ class Steps:
             raise
 
     async def commit(self, *statements: Statement) -> list[Row]:
-        start, self.start = self.start, None
-        rows = await self.transaction.commit(*(start, *statements) if start else statements)
-        self.is_on_record = self.is_on_record or start is not None
-        return rows
+        """Commit the start, if it is still held back, and these statements."""
+        async with self.starting:
+            if start := self.start:
+                self.start = None
+                rows = await self.transaction.commit(start, *statements)
+                self.is_on_record = True
+                return rows
+        return await self.transaction.commit(*statements) if statements else []
+
+    async def publish(self) -> None:
+        """Commit the start early.  That goes on even if the query that needs it is cancelled."""
+        async def commit() -> None:
+            with self.ending_on_error():
+                await self.commit()
+
+        await (asyncio.shield(spawn(commit())) if self.transaction.is_async else commit())
 
     async def enter(self) -> None:
         with self.ending_on_error():
-            if self.start:
-                await self.commit()
+            await self.commit()
             await self.transaction.run(self.holder.enter(self.skipped))
             await self.transaction.prepare(self.holder.scope)
 

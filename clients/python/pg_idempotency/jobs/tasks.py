@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 from ..ambient import current
-from ..coroutines import run_now, spawn
+from ..coroutines import resolved, run_now, spawn
 
 T = TypeVar("T")
 
@@ -34,6 +34,19 @@ class Bell:
         if has_rung := self.event.is_set():
             self.event.clear()
         return has_rung
+
+
+class Lock:
+    """A lock for tasks, or else for threads."""
+
+    def __init__(self, is_async: bool) -> None:
+        self.lock = asyncio.Lock() if is_async else threading.Lock()
+
+    async def __aenter__(self) -> None:
+        await resolved(self.lock.acquire())
+
+    async def __aexit__(self, *_: object) -> None:
+        self.lock.release()
 
 
 class Task(Generic[T]):

@@ -1,5 +1,6 @@
 """The finisher, run again and again until it is stopped."""
 
+import asyncio
 import contextlib
 import signal
 from collections.abc import Mapping
@@ -7,7 +8,7 @@ from collections.abc import Mapping
 from typing_extensions import Self
 
 from ..coroutines import run_now
-from ..errors import logger
+from ..errors import UsageError, logger
 from ..options import Duration, seconds
 from .finisher import Finished, Open, finish_apart, list_due
 from .job import Job
@@ -15,48 +16,52 @@ from .tasks import Bell, Task
 
 
 class Worker:
-    """It works for the length of a "with" block, or of "async with" on an asynchronous engine.
+    """It works for the length of a "with" or "async with" block.
 
+    On an asynchronous engine its jobs are tasks, and on any other they are threads.
     The block's end waits for the jobs that are running, each for no longer than its timeout.
     """
 
     def __init__(self, jobs: Mapping[str, Job], open: Open, concurrency: int,
-                 interval: Duration) -> None:
+                 interval: Duration, is_async: bool = False) -> None:
         if concurrency < 1:
             raise ValueError("concurrency must be 1 or more")
         self.jobs, self.open, self.concurrency = jobs, open, concurrency
-        self.interval = seconds("interval", interval)
+        self.interval, self.is_async = seconds("interval", interval), is_async
         self.running: dict[tuple[str, str], Task[Finished | None]] = {}
         self.unknown: set[str] = set()
 
     def run(self) -> None:
         """Work until the process gets SIGTERM or SIGINT.  Call it in the main thread."""
-        self.prepare(is_async=False)
+        self.prepare(has_loop=False)
         with contextlib.ExitStack() as stack:
             for number in (signal.SIGTERM, signal.SIGINT):
                 stack.callback(signal.signal, number, signal.signal(number, lambda *_: self.stop()))
             run_now(Task(self.work(), Bell(False)).result())
 
     def __enter__(self) -> Self:
-        return self.start(is_async=False)
+        return self.start(has_loop=False)
 
     def __exit__(self, *_: object) -> None:
         self.stop()
         run_now(self.task.result())
 
     async def __aenter__(self) -> Self:
-        return self.start(is_async=True)
+        return self.start(has_loop=True)
 
     async def __aexit__(self, *_: object) -> None:
         self.stop()
-        await self.task.result()
+        await asyncio.shield(asyncio.wrap_future(self.task.future))
 
-    def prepare(self, is_async: bool) -> None:
-        self.bell, self.stop_bell, self.is_stopping = Bell(is_async), Bell(is_async), False
+    def prepare(self, has_loop: bool) -> None:
+        if self.is_async and not has_loop:
+            raise UsageError("the worker of an asynchronous engine runs in an \"async with\" block")
+        self.bell, self.stop_bell = Bell(self.is_async), Bell(self.is_async)
+        self.is_stopping = False
 
-    def start(self, is_async: bool) -> Self:
-        self.prepare(is_async)
-        self.task = Task(self.work(), Bell(is_async))
+    def start(self, has_loop: bool) -> Self:
+        self.prepare(has_loop)
+        self.task = Task(self.work(), Bell(self.is_async))
         return self
 
     def stop(self) -> None:

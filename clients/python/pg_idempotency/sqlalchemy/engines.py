@@ -51,6 +51,7 @@ class Junction:
         if lead is None:
             return self.connect_to_pool()
         lead.check("")
+        publish(lead)
         if lead.to is To.SPARE and not lead.transaction.test_mode:
             return self.spare.connect()
         if lead.to is To.TRANSACTION or lead.transaction.test_mode and lead.transaction.is_open:
@@ -66,6 +67,7 @@ class Junction:
         if not (lead := self.lead()):
             return
         lead.check(sql)
+        publish(lead)
         connection = context.root_connection
         member = connection.connection.dbapi_connection
 
@@ -83,3 +85,10 @@ class Junction:
         elif lead.to is To.SPARE and (driver := driver_of(connection)).state == "idle":
             if not member.autocommit:
                 wait(driver.is_async, driver.send(queries.BEGIN, queries.LIMIT_LOCK_WAITS))
+
+
+def publish(lead: Lead) -> None:
+    """A job's query before its first step must see the rows of its input."""
+    transaction = lead.transaction
+    if transaction.publish and lead.to in (To.READING, To.SPARE):
+        wait(transaction.is_async, transaction.publish())

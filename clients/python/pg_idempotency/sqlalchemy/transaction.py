@@ -9,7 +9,7 @@ from sqlalchemy import event
 from sqlalchemy.orm import Session
 
 from .. import queries
-from ..ambient import To, current
+from ..ambient import REPEATED, To, current
 from ..coroutines import resolved
 from ..drivers import Driver, Row
 from ..errors import Unavailable, UsageError
@@ -54,18 +54,24 @@ class EngineTransaction(Transaction):
     def is_ours(self, session: Session) -> bool:
         return session.bind is None or session.bind.engine.pool is self.bind.engine.pool
 
-    async def acquire(self) -> Driver:
-        with unavailable_on_error():
-            return await call(self.is_async, self.connect)
+    def begun(self) -> list[Session]:
+        """Those of the given sessions that are in a transaction."""
+        return [session for value in self.given
+                if (session := session_of(value)) and session.in_transaction()]
 
-    def connect(self) -> Driver:
+    async def acquire(self, alone: bool) -> Driver:
+        with unavailable_on_error():
+            return await call(self.is_async, self.connect, alone)
+
+    def connect(self, alone: bool) -> Driver:
         # A scoped session is another session in each thread.
-        self.sessions = [session for value in self.given if (session := session_of(value))]
-        begun = [session for session in self.sessions if session.in_transaction()]
-        if self.is_nested or self.route.isolation:
+        self.sessions = [] if alone else [
+            session for value in self.given if (session := session_of(value))]
+        begun = self.begun()
+        if self.is_nested or self.route.isolation and not alone:
             while begun:  # Their transactions cannot become ours.
                 commit_keeping_objects(begun.pop())
-        self.is_inherited = bool(begun)
+        self.is_inherited = bool(begun) and not alone
         self.inherited = [session.get_nested_transaction() for session in begun]
 
         self.cleanup = contextlib.ExitStack()
@@ -73,6 +79,9 @@ class EngineTransaction(Transaction):
             self.connection = self.bind
             if not self.connection.in_transaction():
                 self.connection.begin()
+        elif begun and alone:  # The session may hold the pool's last connection.
+            with self.leading(To.SPARE):
+                self.connection = self.cleanup.enter_context(self.bind.connect())
         elif begun:
             self.connection = begun[0].connection(bind_arguments=(
                 None if begun[0].bind or not begun[0].binds else {"bind": self.bind}))
@@ -93,7 +102,7 @@ class EngineTransaction(Transaction):
             self.cleanup.close()
             raise UsageError("one wrapped handler cannot call another")
         self.savepoints = Savepoints(self, self.pool.writers)
-        if self.is_nested or begun:
+        if self.is_nested or self.is_inherited:
             self.pooled.dbapi_connection = self.new_member()
         return driver
 
@@ -120,8 +129,21 @@ class EngineTransaction(Transaction):
             if has_changes(session):
                 await call(self.is_async, session.flush)
 
+    async def end_reads(self) -> None:
+        for session in self.begun():
+            if has_changes(session):
+                raise UsageError(REPEATED)
+            await call(self.is_async, session.commit)
+
+    async def discard(self) -> None:
+        with self.leading(To.POOL):
+            for session in self.begun():
+                with contextlib.suppress(sqlalchemy.exc.DBAPIError):  # Its connection is lost.
+                    await call(self.is_async, session.rollback)
+
     async def flush(self) -> None:
-        await call(self.is_async, self.commit_sessions)
+        if not self.savepoints.has_ended:
+            await call(self.is_async, self.commit_sessions)
 
     def commit_sessions(self) -> None:
         for session in self.sessions:
@@ -136,6 +158,7 @@ class EngineTransaction(Transaction):
             raise UsageError("the handler answered while a session had changes that it had not "
                              "committed, and the wrapper was not given that session")
         self.savepoints.end(committing=True)
+        self.sessions = []  # What they do from here on is no part of this transaction.
 
     async def silence(self) -> None:
         if not self.savepoints.has_ended and not self.timed_out:
