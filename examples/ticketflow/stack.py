@@ -34,7 +34,7 @@ The cached catalogue, in the current version and in the deprecated one:
   curl -i {api}/api/v2/events/
   curl -i {api}/api/v1/events/ {alice}
 
-To run the management commands api_usage and idempotency_finish:
+To see who still calls the deprecated version:
 
   (. {env_file}; {python} {manage} api_usage v1)
 
@@ -117,9 +117,20 @@ def running(installation: Installation, **settings: str) -> Iterator[Stack]:
             yield stack
 
 
+@contextlib.contextmanager
+def worker(stack: Stack) -> Iterator[None]:
+    """The process that finishes a payment whose client never comes back."""
+    with subprocess.Popen([frameworks_python(), HERE / "manage.py", "idempotency_work"],
+                          env=stack.environment()) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
 def main() -> None:
     print("Building the extension and starting a throwaway server...", flush=True)
-    with workspace() as folder, running(Installation(folder).install()) as stack:
+    with workspace() as folder, running(Installation(folder).install()) as stack, worker(stack):
         env_file = stack.server.folder / "environment"
         env_file.write_text("".join(f"export {name}={value}\n"
                                     for name, value in stack.settings.items()))

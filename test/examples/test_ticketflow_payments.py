@@ -79,7 +79,7 @@ def test_a_client_times_out_and_retries(shop):
     wait_until(shop.charges)
 
     early = shop.pay()
-    assert early.status == 409 and 0 < int(early.headers["Retry-After"]) <= 300
+    assert early.status == 409 and 0 < int(early.headers["Retry-After"]) <= 60
     shop.gateway_mode("ok")
     wait_until(lambda: shop.pay().status != 409)
     late = shop.pay()

@@ -106,7 +106,7 @@ class Shop:
 
 @pytest.fixture(scope="module")
 def stack(installation: Installation) -> Iterator[Stack]:
-    """No timeout passes, and so no lease lapses, unless a test brings that about."""
+    """The gateway's timeout never passes, unless a test brings that about."""
     with running(installation, GATEWAY_TIMEOUT="100") as stack:
         yield stack
 

@@ -1,10 +1,8 @@
 """Payments: a rollback does not undo a charge, so a payment is a job.
 
-1. One transaction takes the lease and records a pending payment.
-2. The gateway is called, outside any transaction, with a key that every attempt shares.
-3. Another transaction records the result and completes the key.
-
-After a crash, the client's retry or "manage.py idempotency_work" goes on from step 2.
+The view records a pending payment, which commits with the job's start.  The job then calls the
+gateway in a step, and commits the result with its response.  After a crash, the client's retry or
+"manage.py idempotency_work" runs the job again.
 """
 
 import json
@@ -45,7 +43,11 @@ class CardSerializer(serializers.Serializer):
 
 
 def charge(downstream_key: str, payment: Payment) -> str | None:
-    """Returns the charge's id, or None for a decline.  If it raises, the client gets 503."""
+    """Return the charge's id, or None for a decline.  If this raises, the client gets 503."""
+    # The gateway's webhook may have told us the result, or a request whose key has expired.
+    if payment.status != Payment.PENDING:
+        return payment.charge
+
     body = {"amount_cents": payment.amount_cents, "card": payment.card, "reference": payment.pk}
     request = urllib.request.Request(
         settings.GATEWAY_URL + "/charges", json.dumps(body).encode(),
@@ -60,21 +62,20 @@ def charge(downstream_key: str, payment: Payment) -> str | None:
 
 
 def pay(lease: Lease) -> JsonResponse:
-    """Steps 2 and 3, for whoever holds the lease.  A declined card is a final answer too."""
+    """The job.  Every attempt asks for the step, as a job that skips one it has begun is parked."""
     payment = Payment.objects.get(pk=lease.input)
-    if payment.status == Payment.PENDING:
-        payment.charge = lease.step("charge", lambda key: charge(key, payment))
-        payment.status = Payment.SUCCEEDED if payment.charge else Payment.DECLINED
+    payment.charge = lease.step("charge", lambda key: charge(key, payment))
 
     lease.begin()
+    payment.status = Payment.SUCCEEDED if payment.charge else Payment.DECLINED
     payment.save(update_fields=["status", "charge"])
     return JsonResponse(PaymentSerializer(payment).data, status=201 if payment.charge else 402)
 
 
 class Payments(VersionedView):
-    @leased("payment", pay, lease=settings.PAYMENT_LEASE)
+    @leased("payment", pay)
     def post(self, request: Request, version: str, pk: int) -> int:
-        """Step 1, which returns the payment's id.  Whatever it raises rolls the lease back too."""
+        """Return the job's input, the payment's id.  An exception here leaves the key free."""
         serializer = CardSerializer(data=request.data)
         serializer.is_valid(raise_exception=True)
         card = serializer.validated_data["card"]

@@ -1,5 +1,4 @@
 import os
-from datetime import timedelta
 
 SECRET_KEY = os.environ["SECRET_KEY"]
 ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
@@ -41,6 +40,3 @@ LOGGING = {
 GATEWAY_URL = os.environ["GATEWAY_URL"]
 GATEWAY_TIMEOUT = float(os.environ.get("GATEWAY_TIMEOUT", 10))
 WEBHOOK_SECRETS = os.environ["WEBHOOK_SECRET"].split()  # Two, while one replaces the other.
-
-# Longer than a call to the gateway, so that a live attempt is seldom taken over.
-PAYMENT_LEASE = timedelta(seconds=3 * GATEWAY_TIMEOUT)
