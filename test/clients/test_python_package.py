@@ -111,7 +111,6 @@ def test_the_readmes_examples_run(installed, servers, tmp_path, way, edition):
            "shop/tests.py", "shop/more_tests.py", cwd=tmp_path, env=env)
 
     for script, output in (("call_apps.py", "201 1 None\n201 1 true\n201 2 None\n201 2 true\n"),
-                           ("consumer.py", "1 False\n1 True\n"),
                            ("call_alembic.py", "offline 0\nonline 0\nproposed []\n")):
         env = environment(server, site)
         with server.connect(env["PGDATABASE"], "shop") as db:

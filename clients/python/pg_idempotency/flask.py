@@ -23,6 +23,7 @@ from .sqlalchemy.transaction import EngineTransaction
 __all__ = ["Idempotency"]
 
 F = TypeVar("F", bound=Callable[..., Any])
+View: TypeAlias = Callable[..., WerkzeugResponse]
 Work: TypeAlias = Callable[[Lease], Any]
 
 
@@ -63,7 +64,7 @@ class Idempotency:
     def leased(self, name: str, work: Work, *, lease: Duration | None = None,
                deadline: Duration | None = None,
                scope: Callable[[flask.Request], str] | None = None,
-               **options: Unpack[Options]) -> Callable[[F], F]:
+               **options: Unpack[Options]) -> Callable[[Callable[..., object]], View]:
         """Start a job, and run work(lease) with what the view returns as its input."""
         job = Job(name, work, from_flask, Route.of_job(self.defaults, options), lease, deadline)
         return self._wrap(job.route, scope, job.register(self.jobs).serve)

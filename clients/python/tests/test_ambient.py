@@ -218,7 +218,8 @@ def test_half_a_transfer_never_commits(site, notes, write):
 
 
 def test_nor_does_a_nested_transaction_that_the_handler_left_open(site, notes):
-    assert_fails(site.route(lambda db: db.begin_nested() and insert(db)), "had not committed", notes)
+    send = site.route(lambda db: db.begin_nested() and insert(db))
+    assert_fails(send, "had not committed", notes)
 
 
 def test_a_session_that_has_only_read_may_stay_open(site, notes):

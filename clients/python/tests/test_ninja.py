@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+from django.db import connection, transaction
 from django.test import Client
 from django.urls import clear_url_caches, path
 
@@ -13,7 +14,7 @@ from pg_idempotency import UsageError
 from django.contrib.auth.models import User
 from ninja import NinjaAPI, Router, Schema
 
-from pg_idempotency.ninja import idempotent
+from pg_idempotency.ninja import idempotent, leased
 
 names = itertools.count()
 
@@ -68,6 +69,20 @@ def test_a_value_that_fails_its_schema_commits_nothing(api, router, notes):
     with pytest.raises(ValueError, match="validation error"):
         send(api)
     assert notes() == []
+
+
+def test_a_job_starts_once_its_url_is_taken_out_of_atomic_requests(api, router, monkeypatch):
+    @router.post("/pay")
+    @leased("ninja", lambda lease: None)
+    def pay(request):
+        return {}
+
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    with pytest.raises(UsageError, match="non_atomic_requests"):
+        send(api)
+    (pattern,) = [it for it in urlpatterns[0].url_patterns if it.name == "pay"]
+    pattern.callback = transaction.non_atomic_requests(pattern.callback)
+    assert send(api).status_code == 204
 
 
 def test_the_decorator_above_the_operation_is_an_error(router):

@@ -40,7 +40,7 @@ class DjangoTransaction(Transaction):
         if self.durable and self.is_nested and not self.test_mode:
             raise UsageError(
                 "a lease must be committed before its steps, so it cannot start in a transaction. "
-                "With ATOMIC_REQUESTS, wrap as_view() in transaction.non_atomic_requests(); "
+                "With ATOMIC_REQUESTS, wrap the URL's view in transaction.non_atomic_requests(); "
                 "in a TestCase, set IDEMPOTENCY_TEST_MODE")
         db.validate_no_broken_transaction()
         # Django lets a durable block into a TestCase's transaction, but into no other.  Our own

@@ -66,7 +66,7 @@ class Task(Generic[T]):
                 finally:
                     end_thread()
 
-            self.future = future = concurrent.futures.Future()
+            self.future = future = concurrent.futures.Future[T]()
             future.set_running_or_notify_cancel()
             threading.Thread(target=settle, args=(future, lambda: context.run(run)),
                              name="pg-idempotency job").start()
