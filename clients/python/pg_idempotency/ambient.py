@@ -60,6 +60,9 @@ def outside() -> Iterator[None]:
 def after_commit(callback: Callable[[], object]) -> None:
     """Call a function once the request has really committed, or now if there is no request."""
     lead = current.get()
+    if lead and lead.to is To.READING:
+        raise UsageError("nothing commits between the steps of a job: call after_commit() in "
+                         "lease.transaction(), or after lease.begin()")
     if lead and (lead.to is To.TRANSACTION or lead.to is To.SPARE and lead.transaction.is_open):
         lead.transaction.after_commit(callback)
     elif not (lead and lead.to is To.NOWHERE) and inspect.isawaitable(result := callback()):

@@ -17,7 +17,7 @@ from django.test import TestCase, override_settings
 
 from django_site import ALICE, api, execute, insert, is_replay, pay, serve
 from harness import wait_until
-from pg_idempotency import UsageError, outside
+from pg_idempotency import UsageError, after_commit, outside
 from pg_idempotency.django import finish_abandoned, idempotent, jobs, leased, worker
 
 
@@ -139,6 +139,7 @@ def roll_back_and_answer(lease):
     (step_twice, "two steps"), (step_too_late, "cannot follow begin"),
     (step_in_a_block, "atomic block"), (lambda lease: pay(), "call lease.begin"),
     (lambda lease: lease.step("charge", lambda key: lease.begin()), "inside another step"),
+    (lambda lease: after_commit(pytest.fail), "nothing commits between"),
     (roll_back_and_answer, "ended the transaction"),
     (lambda lease: {}, "HttpResponse was expected")])
 def test_work_that_breaks_a_rule_completes_nothing(notes, work, message):
