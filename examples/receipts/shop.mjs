@@ -1,5 +1,7 @@
 // A payment as a job, whose receipt is enqueued in the transaction that records it.
 
+import { once } from 'node:events';
+
 import express from 'express';
 import pg from 'pg';
 import PgBoss from 'pg-boss';
@@ -15,18 +17,21 @@ await pool.query(`
     id serial PRIMARY KEY, customer text NOT NULL, amount integer NOT NULL,
     charge text NOT NULL UNIQUE)`);
 
-// A job whose worker has died is run again, once it has been active for 30 seconds.
-const boss = new PgBoss({ maintenanceIntervalSeconds: 2 }).on('error', console.error);
-await boss.start();
+// The queue uses the same pool, so what a request enqueues commits with that request.
+const executeSql = (text, values) => pool.query(text, values);
+const boss = new PgBoss({ db: { executeSql }, maintenanceIntervalSeconds: 2 });
+await boss.on('error', console.error).start();
+
+// A receipt whose worker has died is sent again, once it has been active for 30 seconds.
 await boss.createQueue('receipts', { expireInSeconds: 30, retryLimit: 20, retryBackoff: true });
 
 /** Calls the gateway or the mail service.  Each acts once for each key. */
-async function call(path, key, body) {
+async function call(path, key, body, signal) {
   const response = await fetch(SERVICES_URL + path, {
     method: 'POST',
     headers: { 'content-type': 'application/json', 'idempotency-key': key },
     body: JSON.stringify(body),
-    signal: AbortSignal.timeout(10_000),
+    signal,
   });
   if (!response.ok) throw new Error(`${path} answered ${response.status}`);
   return response.json();
@@ -35,23 +40,26 @@ async function call(path, key, body) {
 const payment = {
   name: 'payment',
   lease: '30 s',
+  timeout: 10_000,
   async run({ customer, amount, card }, lease) {
-    const charge = await lease.step('charge', (key) => call('/charges', key, { amount, card }));
+    const charge = await lease.step(
+      'charge', (key, signal) => call('/charges', key, { amount, card }, signal));
     if (charge.declined) return Response.json({ error: 'The card was declined.' }, { status: 402 });
 
-    // The payment, the receipt's job and the response commit together.
+    // The payment, the queued receipt and the response commit together.
     const db = await lease.begin();
     const { rows: [paid] } = await db.query(
       'INSERT INTO payments (customer, amount, charge) VALUES ($1, $2, $3) RETURNING *',
       [customer, amount, charge.id]);
-    await boss.send('receipts', paid, { db: { executeSql: db.query } });
+    await boss.send('receipts', paid);
     return Response.json(paid, { status: 201 });
   },
 };
 
-// A worker can die after it has sent the mail, so the job's id goes along as the mail's key.
-await boss.work('receipts', ([{ id, data }]) =>
-  call('/mails', id, { to: data.customer, text: `You have paid ${data.amount}.` }));
+// A worker can die after it has sent the mail, so the queue's id goes along as the mail's key.
+await boss.work('receipts', ([{ id, data }]) => call(
+  '/mails', id, { to: data.customer, text: `You have paid ${data.amount}.` },
+  AbortSignal.timeout(10_000)));
 
 /** It believes the header.  A real shop checks a session or a token here. */
 function authenticate(req, res, next) {
@@ -66,7 +74,7 @@ function validate(req, res, next) {
   else res.status(400).json({ error: 'Send an amount from 1 to 999999999, and a card.' });
 }
 
-express()
+const server = express()
   .post('/payments', authenticate, express.json(), validate, leased({
     pool,
     scope: (req) => req.customer,
@@ -75,4 +83,10 @@ express()
   .listen(PORT, '127.0.0.1');
 
 // It finishes the payments whose client did not retry.
-startWorker({ pool, onOutcome: console.log }, [payment]);
+const worker = startWorker({ pool, onOutcome: console.log }, [payment]);
+
+// What is under way ends before the pool does.
+process.once('SIGTERM', async () => {
+  await Promise.all([once(server.close(), 'close'), worker.stop(), boss.stop()]);
+  await pool.end();
+});

@@ -1,6 +1,7 @@
 """examples/receipts makes one charge, one payment and one receipt, wherever it is killed."""
 
 import contextlib
+import signal
 
 import pytest
 
@@ -96,3 +97,9 @@ def test_kills_make_one_receipt(shop):
     assert shop.counts() == (1, 1, [2], [2])
     status, payment = shop.pay()
     assert (status, payment["charge"]) == (201, call(shop.services, "/charges")[1][0]["id"])
+
+
+def test_it_stops_cleanly_when_it_is_told_to(shop):
+    assert shop.pay()[0] == 201
+    shop.program.signal(signal.SIGTERM)
+    assert shop.program.process.wait(60) == 0
