@@ -35,7 +35,7 @@ test('the reason why the database is unavailable is logged, and install() throws
   await assert.rejects(install(pool), { code: '3D000' });
 });
 
-test('a request that has timed out in the queue for the pool gives its connection back', async () => {
+test('a request that has timed out in the queue gives its connection back', async () => {
   const pool = newPool({ max: 1 });
   const taken = await pool.connect();
   const response = await idempotent({ ...options, pool, timeout: 20 }, assert.fail)(request());

@@ -25,6 +25,6 @@ test('costly bodies get a quick answer', async () => {
   assert.ok(megabytes < 400, `${megabytes} MB`);
 });
 
-test('Express keeps no body until there is a wrapper, and then no more than its limit', async () => {
+test('Express keeps no body until it has a wrapper, and then no more than its limit', async () => {
   assert.deepEqual(await capped('recording'), { before: 0, within: 8, past: 0 });
 });

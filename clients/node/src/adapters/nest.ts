@@ -85,7 +85,8 @@ function transact(call: Call, method: () => unknown): Promise<unknown> {
 
       // Nest has finished with a method that has a value, and only Express can take the error.
       if (hasValue) req.next?.(error);
-      else reject(error as Error);
+      // eslint-disable-next-line @typescript-eslint/prefer-promise-reject-errors -- the method's
+      else reject(error);
     });
   });
 }

@@ -1,6 +1,6 @@
 /** PGlite in the place of a pool. */
 
-import type { PGliteInterface, Results, Transaction } from '@electric-sql/pglite';
+import type { PGliteInterface, Transaction } from '@electric-sql/pglite';
 
 import { lenderFor } from '../transaction/ambient.js';
 import { type Lender, type Runner, submit } from '../transaction/client.js';
@@ -21,7 +21,7 @@ function queriesOn(runner: Runner): Queries {
   return {
     query: (text, values, options) => run(text, (tx, piece) => tx.query(piece, values, options)),
     exec: async (text, options) =>
-      [await run(text, (tx, piece) => tx.exec(piece, options))].flat(2) as Results[],
+      [await run(text, (tx, piece) => tx.exec(piece, options))].flat(2),
   };
 }
 

@@ -91,8 +91,8 @@ export class Exchange implements Bounds {
     // A replay has written nothing, so its commit matters only if it waits for a standby.
     if (transaction && isReplay && reservation.standby === false && !this.options.testMode) {
       void succeedsSoon(transaction.commit()).then(() => transaction.close());
-    } else {
-      await transaction?.commit().finally(() => transaction.close());
+    } else if (transaction) {
+      await transaction.commit().finally(() => transaction.close());
     }
 
     if (!isReplay) return this.refuse(answer);
