@@ -197,4 +197,13 @@ describe('postgres.js', () => {
     await assert.rejects(serve((tx) => fail(kept = tx)), /declined/);
     assert.throws(() => pay(kept), /transaction has ended/);
   });
+
+  test('its transaction cannot be used once it may commit', async () => {
+    let kept;
+    const checked = (work) => transaction(async (...given) => {
+      await work(...given);
+      assert.throws(() => pay(kept), /transaction has ended/);
+    });
+    assert.equal((await serve((tx) => pay(kept = tx), { transaction: checked })).status, 201);
+  });
 });

@@ -66,6 +66,9 @@ class OwnedConnection implements Connection {
     if (statement === COMMIT) {
       // The library might not notice that COMMIT has rolled back.
       await this.query(NOTHING);
+
+      // A later query would follow the COMMIT, and commit by itself even if that fails.
+      this.held = false;
       await this.end();
     } else if (statement.text.startsWith(BEGIN.text)) {
       this.begun = true;
