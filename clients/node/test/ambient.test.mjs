@@ -68,6 +68,17 @@ for (const pipeline of [false, true]) describe(`with pipeline: ${pipeline}`, () 
     assert.deepEqual(await notes(), ['before', 'a;commit', ';end;', "';end"]);
   });
 
+  test('a whole transaction in one text on the pool is undone alone, and as a whole', async () => {
+    const script = "BEGIN; INSERT INTO payments (note) VALUES ('debit'); SELECT 1/0; COMMIT";
+    const halfTransfer = () => assert.rejects(pool.query(script), { code: '22012' });
+    await serve(async () => {
+      await outside(halfTransfer);
+      assert.deepEqual(await notes(), []);
+      await Promise.all([halfTransfer(), pay(pool)]);
+    });
+    assert.deepEqual(await notes(), ['paid']);
+  });
+
   test('a function whose body has END is one statement', async () => {
     await serve(() => pool.query(`
       CREATE OR REPLACE FUNCTION note() RETURNS void LANGUAGE sql BEGIN ATOMIC
@@ -139,6 +150,7 @@ for (const pipeline of [false, true]) describe(`with pipeline: ${pipeline}`, () 
     'a transaction': () => transaction(pay),
     'what looks like a read': () =>
       pool.query("WITH paid AS (INSERT INTO payments (note) VALUES ('a')) SELECT"),
+    'a notification': () => pool.query("SELECT pg_notify('paid', '')"),
   })) {
     test(`a rollback that would undo ${name} of other code fails the request`, async () => {
       await assert.rejects(serve(() => transaction(() => write().then(fail)).catch(ignore)),
@@ -206,7 +218,9 @@ for (const pipeline of [false, true]) describe(`with pipeline: ${pipeline}`, () 
     };
     await serve(work, { prepare });
     assert.ok(isReplay(await serve(work, { prepare: assert.fail })));
-    assert.deepEqual(await notes(), ['alice']);
+    const unkeyed = request('{}', { 'idempotency-key': undefined });
+    await serve(work, { prepare, required: false }, unkeyed);
+    assert.deepEqual(await notes(), ['alice', 'alice']);
   });
 
   for (const [ending, end, more] of [

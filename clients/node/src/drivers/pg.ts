@@ -4,7 +4,7 @@ import type { Client, Pool, PoolClient, PoolConfig } from 'pg';
 
 import { ignore } from '../log.js';
 import { detached, inCallersContext, lenderFor } from '../transaction/ambient.js';
-import { clientOf, submit } from '../transaction/client.js';
+import { clientOf, isScript, submit } from '../transaction/client.js';
 import { type Connection, type Driver, Unavailable } from './driver.js';
 import { adopt, PgConnection } from './pg-connection.js';
 
@@ -32,7 +32,12 @@ function leadQuery(target: Pool | Client, driver: Driver): void {
   const bare = target.query.bind(target) as (...parameters: unknown[]) => unknown;
   const query = (...parameters: unknown[]): unknown => {
     const lender = lenderFor(driver);
-    return lender ? submit(lender, parameters) : bare(...parameters);
+
+    // A script's statements need a client to themselves, which the pool's own query checks out.
+    if (!lender || (driver instanceof PoolDriver && isScript(parameters[0]))) {
+      return bare(...parameters);
+    }
+    return submit(lender, parameters);
   };
   Object.assign(target, { query });
 }

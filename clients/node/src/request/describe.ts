@@ -56,14 +56,15 @@ export function checkHasScope(options: { scope: unknown }): void {
 }
 
 export async function describe<Request>(
-  options: Pick<Options<Request>, 'scope' | 'header' | 'request' | 'required' | 'bodyLimit'>,
+  options: Pick<
+    Options<Request, never>, 'scope' | 'header' | 'request' | 'required' | 'bodyLimit' | 'prepare'>,
   incoming: Incoming<Request>,
 ): Promise<Description> {
   const { request, method, target, headers } = incoming;
   const lines = headers[headerOf(options)];
   const header = Array.isArray(lines) ? lines.join(', ') : lines ?? null;
-  const scope = header === null && options.required === false
-    ? '-' : checkedScope(await options.scope(request));
+  const needsScope = header !== null || options.required !== false || options.prepare !== undefined;
+  const scope = needsScope ? checkedScope(await options.scope(request)) : '-';
   const keyed: Keyed = { scope, method, target, header, content: EMPTY };
   if (header === null) return keyed;
 

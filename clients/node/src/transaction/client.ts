@@ -77,8 +77,18 @@ function submitObject(runner: Runner, submittable: Submittable, callback: unknow
   return submittable;
 }
 
+function textOf(config: unknown): string {
+  return typeof config === 'string' ? config : (config as { text?: string } | null)?.text ?? '';
+}
+
+/** Whether a query is one that `submit()` runs as several. */
+export function isScript(config: unknown): boolean {
+  return (piecesOf(textOf(config))?.length ?? 0) > 1;
+}
+
 /** Runs a text's statements one by one if any of them controls a transaction. */
-function runText(runner: Runner, config: unknown, values: unknown, text: string): Promise<unknown> {
+function runText(runner: Runner, config: unknown, values: unknown): Promise<unknown> {
+  const text = textOf(config);
   const pieces = piecesOf(text);
   if (!pieces || pieces.length === 1) {
     return runner.run({ config, values, text, control: pieces?.[0].control });
@@ -98,13 +108,13 @@ function runText(runner: Runner, config: unknown, values: unknown, text: string)
 export function submit(runner: Runner, [config, second, third]: unknown[]): unknown {
   if (config == null) throw new TypeError('The query is null or undefined.');
 
-  const given = config as { text?: string; callback?: unknown; submit?: unknown };
+  const given = config as { callback?: unknown; submit?: unknown };
   const [values, last] = typeof second === 'function' ? [undefined, second] : [second, third];
   if (typeof given.submit === 'function') return submitObject(runner, config as Submittable, last);
 
   const callback = (last ?? given.callback) as (() => void) | undefined;
-  const result = runText(runner, given.callback ? { ...given, callback: undefined } : config,
-                         values, typeof config === 'string' ? config : given.text ?? '');
+  const result =
+    runText(runner, given.callback ? { ...given, callback: undefined } : config, values);
   if (!callback) return result;
 
   // What a callback throws is an uncaught exception, as it is with the driver.

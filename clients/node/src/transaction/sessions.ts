@@ -73,7 +73,7 @@ function resultOf(command: string): Rows {
 }
 
 function looksLikeRead({ text }: Query): boolean {
-  return MAY_ONLY_READ.test(text) && !LOCKS.test(text);
+  return MAY_ONLY_READ.test(text) && !LOCKS.test(text) && !SETS.test(text);
 }
 
 function mayBeGuest(host: Inner, { session, query, ticket }: Turn): boolean {
@@ -249,7 +249,7 @@ export class Sessions {
     if (!inner) return execute(this.connection, query);
 
     inner.hasLocks ||= LOCKS.test(query.text);
-    inner.hasChanged ||= !looksLikeRead(query) || SETS.test(query.text);
+    inner.hasChanged ||= !looksLikeRead(query);
     inner.hasFailed = true;
     const result = await execute(this.connection, query);
     inner.hasFailed = undefined;
