@@ -2,6 +2,7 @@
 \pset format unaligned
 \pset tuples_only on
 \set VERBOSITY terse
+SELECT idem_reset() >= 0 AS clean;
 
 CREATE FUNCTION pg_temp.take(key text, name text DEFAULT 'pay') RETURNS idem_result LANGUAGE sql
     RETURN idem_store.job_reserve(name, 'user-1', 'POST', '/pay', key, '{}');
