@@ -69,6 +69,10 @@ SELECT pg_temp.try($$ idem_reserve('s', 'k', '1e100'::jsonb) $$);
 SELECT pg_temp.try($$ idem_reserve('s', 'k', '', repeat('x', 101)) $$);
 SELECT pg_temp.try($$ idem_complete('s', 'k', 200, repeat('x', 101)::bytea) $$);
 SELECT pg_temp.try($$ idem_complete('s', 'k', 200, headers => jsonb_build_object('a', repeat('x', 100))) $$);
+SELECT pg_temp.try($$ idem_complete('s', key, 200, repeat('x', 100), '{"a": "b"}')
+                      FROM idem_reserve('s', 'k', repeat('x', 100), repeat('x', 100)) $$);
+SELECT pg_temp.try($$ idem_http_reserve('s', 'POST', repeat('x', 96), 'k', '') $$);
+SELECT pg_temp.try($$ idem_fingerprint('', repeat('x', 101)) $$);
 SELECT pg_temp.try($$ idem_checkpoint('s', 'k', 1, to_jsonb(repeat('x', 100))) $$);
 RESET idempotency.max_payload_size;
 

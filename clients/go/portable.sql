@@ -838,13 +838,14 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_store.canonical_number(number text) RETURNS text
     LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    significant text := rtrim(number, '0');
+    significant text := rtrim(replace(number, '.', ''), '0');
     parts text[];
     digits text;
 BEGIN
-    -- Most are positive integers, which need no more than this.
-    IF ltrim(significant, '0123456789') = '' AND significant <> '' THEN
-        RETURN significant || coalesce('e' || nullif(length(number) - length(significant), 0)::text, '');
+    -- Most are 1 or more and have no exponent, and those need no more than this.
+    IF number COLLATE "C" ~ '^[1-9][0-9.]*$' THEN
+        RETURN significant
+            || coalesce('e' || nullif(length(split_part(number, '.', 1)) - length(significant), 0)::text, '');
     END IF;
 
     parts := string_to_array(lower(number COLLATE "C"), 'e');
@@ -862,14 +863,21 @@ CREATE OR REPLACE FUNCTION idem_store.canonical_string(characters text) RETURNS 
     LANGUAGE sql IMMUTABLE
     RETURN '"' || replace(characters, E'\\', E'\\\\') || E'\\000';
 
+CREATE OR REPLACE FUNCTION idem_store.canonical_escaped_string(value text) RETURNS text
+    LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN idem_store.canonical_string(value::json #>> '{}');
+END $$;
+
 -- The form of a scalar, or NULL for an array or an object.
 CREATE OR REPLACE FUNCTION idem_store.canonical_scalar(value text) RETURNS text
     LANGUAGE sql STABLE
-    RETURN CASE value::"char"
-        WHEN '"' THEN idem_store.canonical_string(value::json #>> '{}')
-        WHEN '{' THEN NULL WHEN '[' THEN NULL
-        WHEN 'n' THEN 'n' WHEN 't' THEN 't' WHEN 'f' THEN 'f'
-        ELSE '#' || idem_store.canonical_number(value) || E'\\000' END;
+    RETURN CASE
+        WHEN value::"char" = '"' THEN
+            CASE WHEN strpos(value COLLATE "C", E'\\') = 0 THEN left(value, -1) || E'\\000'
+                 ELSE idem_store.canonical_escaped_string(value) END
+        WHEN value::"char" <= '9' THEN '#' || idem_store.canonical_number(value) || E'\\000'
+        WHEN value::"char" = ANY ('{n, t, f}') THEN left(value, 1) END;
 
 -- The form of a small array or object, or NULL if it repeats a name or has more than so many
 -- levels.  The server's parser does most of the work, but reads a value again for each level.
@@ -2703,13 +2711,11 @@ END $$;
 
 -- The Idempotency-Key contract: a reservation whose every refusal is ready to send.
 
--- Turn a replay or a refusal into a whole HTTP response.
+-- Turn a refusal into a whole HTTP response.
 CREATE OR REPLACE FUNCTION idem_store.http_response(INOUT answer idem_result)
     LANGUAGE plpgsql AS $$
 BEGIN
-    IF answer.outcome = 'replay' THEN
-        answer.headers := coalesce(answer.headers, '{}') || '{"idempotent-replayed": "true"}';
-    ELSIF answer.outcome = 'mismatch' THEN
+    IF answer.outcome = 'mismatch' THEN
         answer := idem_store.explain(answer, 'key_reused',
                                      'This Idempotency-Key was used for another request. Send a new key.',
                                      idem_store.documentation_url());
@@ -2789,7 +2795,11 @@ BEGIN
     answer := idem_store.reserve(scope COLLATE "C", 'request', key_header, operation,
                                  idem_store.fingerprint_of(request, operation), coalesce(ttl, idem_store.ttl()),
                                  wait, lease);
-    IF answer.status IS NOT NULL THEN
+    IF answer.status IS NULL THEN
+        RETURN answer;
+    ELSIF answer.outcome = 'replay' THEN
+        answer.headers := coalesce(answer.headers, '{}') || '{"idempotent-replayed": "true"}';
+    ELSE
         answer := idem_store.http_response(answer);
     END IF;
     RETURN answer;
@@ -4403,7 +4413,7 @@ COMMENT ON FUNCTION idem_webhook_receive(text, text, jsonb, anycompatible, text[
 -- The move to the extension tells our functions from the application's by this list.
 CREATE OR REPLACE FUNCTION idem_store.portable_names() RETURNS name[]
     LANGUAGE sql STABLE RETURN
-    '{portable_names, owners_defaults, portable_version, setting_text, refuse_setting, parse_quantity, parse_lifetime, parse_size, parse_count, parse_switch, parse_url, ttl, event_ttl, max_payload_size, max_open_reservations, purge_batch_size, synchronous_replay, documentation_url, set_default, arg_required, refuse_name, is_name, arg_name, arg_text_array, refuse_status, is_status, arg_status, max_duration, arg_duration, arg_lifetime, refuse_size, type_of, payload_type, jsonb_size, arg_jsonb, jsonb_text, bytes_of, bytes_of, jsonb_bytes, payload_bytes, fits, fits, arg_payload, body_text, body_binary, result, in_progress, explain, invalid, too_large, blanks, is_http_token, arg_method, refuse_headers, header_line, header_value, header_members, parse_headers, parse_request_headers, cgi_name, header_lines, storable_headers, without_byte_order_mark, long_sum, canonical_exponent, canonical_number, canonical_string, canonical_scalar, canonical_by_levels, json_tokens, canonical_by_tokens, canonical_json, frame, frame, fingerprint_of, arg_fingerprint, downstream_key, idem_fingerprint, idem_downstream_key, idem_downstream_key, reservation_list, has_reserved, set_reservation_list, find_reservation, open_reservation, close_reservation, close_leases, current_key, refuse_commit, settle, check_reservation_closed, lock_for, may_keep_lock, lock_is_free, others_locks, microseconds, key_row, find_key, is_alive, is_completed, check_row, insert_key, try_lock_row, keeps_snapshot, check_snapshot, has_synchronous_standby, standby_must_have, far_future, steps_of, expire_steps, delete_steps, redact_steps, replay, stored_answer, grant_lease, refusal, reserve, reserve_until, look_up, hold_lease, complete, release, checkpoint, claim, import, executors, grantee_name, grantees, forget_lost_grants, apply_grants, close_tables, set_grant, check_call, is_granted, require_grant, may_write, require_owner, idem_grant, idem_revoke, seed_locks, always_fires, repair, is_repaired, finish_restore, check_restored, idem_reserve, idem_resume, idem_lookup, idem_complete, idem_release, idem_checkpoint, idem_current_key, idem_settle, idem_once, idem_import, ids_of, inspect, idem_inspect, abandoned, idem_abandoned, forget, forget_all, redact, idem_forget, idem_forget_scope, idem_reset, idem_redact, read_lease, list_leases, hand_back, save_step, read_steps, purge, idem_purge, drain, may_use_cron, purge_if_due, idem_purge_if_due, schedule_purge, status, idem_status, is_bare_key, parse_key_header, http_response, arg_target, idem_http_reserve, etag_pattern, arg_etag, matches_etag, idem_etag, idem_http_precondition, arg_vary, delta_seconds, cache_control, idem_http_cache_headers, normalized_header, idem_cache_key, providers, provider_names, kinds, arg_provider, decode_secret, arg_secrets, reject, delivered_lines, delivered_value, parse_signatures, form_decode, id_in_query, read_delivery, hmac, is_signed, check_age, verify, token_as_string, find_in_body, event_id, arg_raw_body, refuse_unverified, event_response, idem_webhook_verify, idem_webhook_receive, call_complete, call_settle, idem_http_final, delivery_headers, replayable_headers, http_complete, idem_http_complete, call_http_reserve, call_webhook_receive, call_reserve, call_resume, call_checkpoint, call_release, call_downstream_key, call_http_final, job_defaults, job_new_state, job_is_late, job_due_at, job_held, job_check_turn, job_check_answer, job_add_step, job_refusal, job_name, job_convert, job_take, job_reserve, job_start, job_due, job_claim, job_call, job_renew, job_enter, job_save, job_complete, job_next_try, job_fail, job_receive, job_list, idem_jobs, idem_job_steps, job_counts, job_counts_for_monitor, idem_job_counts, job_seize, job_reopen, idem_job_resolve, idem_job_retry, idem_job_cancel, portable_names}'
+    '{portable_names, owners_defaults, portable_version, setting_text, refuse_setting, parse_quantity, parse_lifetime, parse_size, parse_count, parse_switch, parse_url, ttl, event_ttl, max_payload_size, max_open_reservations, purge_batch_size, synchronous_replay, documentation_url, set_default, arg_required, refuse_name, is_name, arg_name, arg_text_array, refuse_status, is_status, arg_status, max_duration, arg_duration, arg_lifetime, refuse_size, type_of, payload_type, jsonb_size, arg_jsonb, jsonb_text, bytes_of, bytes_of, jsonb_bytes, payload_bytes, fits, fits, arg_payload, body_text, body_binary, result, in_progress, explain, invalid, too_large, blanks, is_http_token, arg_method, refuse_headers, header_line, header_value, header_members, parse_headers, parse_request_headers, cgi_name, header_lines, storable_headers, without_byte_order_mark, long_sum, canonical_exponent, canonical_number, canonical_string, canonical_escaped_string, canonical_scalar, canonical_by_levels, json_tokens, canonical_by_tokens, canonical_json, frame, frame, fingerprint_of, arg_fingerprint, downstream_key, idem_fingerprint, idem_downstream_key, idem_downstream_key, reservation_list, has_reserved, set_reservation_list, find_reservation, open_reservation, close_reservation, close_leases, current_key, refuse_commit, settle, check_reservation_closed, lock_for, may_keep_lock, lock_is_free, others_locks, microseconds, key_row, find_key, is_alive, is_completed, check_row, insert_key, try_lock_row, keeps_snapshot, check_snapshot, has_synchronous_standby, standby_must_have, far_future, steps_of, expire_steps, delete_steps, redact_steps, replay, stored_answer, grant_lease, refusal, reserve, reserve_until, look_up, hold_lease, complete, release, checkpoint, claim, import, executors, grantee_name, grantees, forget_lost_grants, apply_grants, close_tables, set_grant, check_call, is_granted, require_grant, may_write, require_owner, idem_grant, idem_revoke, seed_locks, always_fires, repair, is_repaired, finish_restore, check_restored, idem_reserve, idem_resume, idem_lookup, idem_complete, idem_release, idem_checkpoint, idem_current_key, idem_settle, idem_once, idem_import, ids_of, inspect, idem_inspect, abandoned, idem_abandoned, forget, forget_all, redact, idem_forget, idem_forget_scope, idem_reset, idem_redact, read_lease, list_leases, hand_back, save_step, read_steps, purge, idem_purge, drain, may_use_cron, purge_if_due, idem_purge_if_due, schedule_purge, status, idem_status, is_bare_key, parse_key_header, http_response, arg_target, idem_http_reserve, etag_pattern, arg_etag, matches_etag, idem_etag, idem_http_precondition, arg_vary, delta_seconds, cache_control, idem_http_cache_headers, normalized_header, idem_cache_key, providers, provider_names, kinds, arg_provider, decode_secret, arg_secrets, reject, delivered_lines, delivered_value, parse_signatures, form_decode, id_in_query, read_delivery, hmac, is_signed, check_age, verify, token_as_string, find_in_body, event_id, arg_raw_body, refuse_unverified, event_response, idem_webhook_verify, idem_webhook_receive, call_complete, call_settle, idem_http_final, delivery_headers, replayable_headers, http_complete, idem_http_complete, call_http_reserve, call_webhook_receive, call_reserve, call_resume, call_checkpoint, call_release, call_downstream_key, call_http_final, job_defaults, job_new_state, job_is_late, job_due_at, job_held, job_check_turn, job_check_answer, job_add_step, job_refusal, job_name, job_convert, job_take, job_reserve, job_start, job_due, job_claim, job_call, job_renew, job_enter, job_save, job_complete, job_next_try, job_fail, job_receive, job_list, idem_jobs, idem_job_steps, job_counts, job_counts_for_monitor, idem_job_counts, job_seize, job_reopen, idem_job_resolve, idem_job_retry, idem_job_cancel, portable_names}'
     ::name[];
 
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);

@@ -127,3 +127,16 @@ def test_serializable_payments_do_not_conflict_over_their_reservations(db):
                                  bool_or(relation = 'idem_store.reservations'::regclass)
                           FROM pg_locks WHERE mode = 'SIReadLock' AND pid = pg_backend_pid()
                        """) == (True, False)
+
+
+@pytest.mark.parametrize("change, sqlstate", [
+    ("status = NULL", "XX001"), ("status = 1000", "XX001"), ("expires_at = 'infinity'", "XX001"),
+    ("body = 'a', body_binary = 'b'", "XX001"), (r"""headers = '{"a": "b\\\nc"}'""", "22023"),
+    (r"""headers = '{"a\": \"b": "c"}'""", "22023")])
+def test_a_row_that_was_changed_by_hand_is_not_replayed(db, change, sqlstate):
+    with db.transaction():
+        db.execute(f"{RESERVE}; {COMPLETE}")
+    assert value(db, RESERVE) == "replay"
+    db.execute(f"UPDATE idem_store.keys SET {change}")
+    with raises(sqlstate):
+        db.execute(RESERVE)

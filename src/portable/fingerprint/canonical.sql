@@ -42,13 +42,14 @@ END $$;
 CREATE OR REPLACE FUNCTION idem_store.canonical_number(number text) RETURNS text
     LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    significant text := rtrim(number, '0');
+    significant text := rtrim(replace(number, '.', ''), '0');
     parts text[];
     digits text;
 BEGIN
-    -- Most are positive integers, which need no more than this.
-    IF ltrim(significant, '0123456789') = '' AND significant <> '' THEN
-        RETURN significant || coalesce('e' || nullif(length(number) - length(significant), 0)::text, '');
+    -- Most are 1 or more and have no exponent, and those need no more than this.
+    IF number COLLATE "C" ~ '^[1-9][0-9.]*$' THEN
+        RETURN significant
+            || coalesce('e' || nullif(length(split_part(number, '.', 1)) - length(significant), 0)::text, '');
     END IF;
 
     parts := string_to_array(lower(number COLLATE "C"), 'e');
@@ -66,14 +67,21 @@ CREATE OR REPLACE FUNCTION idem_store.canonical_string(characters text) RETURNS 
     LANGUAGE sql IMMUTABLE
     RETURN '"' || replace(characters, E'\\', E'\\\\') || E'\\000';
 
+CREATE OR REPLACE FUNCTION idem_store.canonical_escaped_string(value text) RETURNS text
+    LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN idem_store.canonical_string(value::json #>> '{}');
+END $$;
+
 -- The form of a scalar, or NULL for an array or an object.
 CREATE OR REPLACE FUNCTION idem_store.canonical_scalar(value text) RETURNS text
     LANGUAGE sql STABLE
-    RETURN CASE value::"char"
-        WHEN '"' THEN idem_store.canonical_string(value::json #>> '{}')
-        WHEN '{' THEN NULL WHEN '[' THEN NULL
-        WHEN 'n' THEN 'n' WHEN 't' THEN 't' WHEN 'f' THEN 'f'
-        ELSE '#' || idem_store.canonical_number(value) || E'\\000' END;
+    RETURN CASE
+        WHEN value::"char" = '"' THEN
+            CASE WHEN strpos(value COLLATE "C", E'\\') = 0 THEN left(value, -1) || E'\\000'
+                 ELSE idem_store.canonical_escaped_string(value) END
+        WHEN value::"char" <= '9' THEN '#' || idem_store.canonical_number(value) || E'\\000'
+        WHEN value::"char" = ANY ('{n, t, f}') THEN left(value, 1) END;
 
 -- The form of a small array or object, or NULL if it repeats a name or has more than so many
 -- levels.  The server's parser does most of the work, but reads a value again for each level.

@@ -1,12 +1,10 @@
 -- The Idempotency-Key contract: a reservation whose every refusal is ready to send.
 
--- Turn a replay or a refusal into a whole HTTP response.
+-- Turn a refusal into a whole HTTP response.
 CREATE OR REPLACE FUNCTION idem_store.http_response(INOUT answer idem_result)
     LANGUAGE plpgsql AS $$
 BEGIN
-    IF answer.outcome = 'replay' THEN
-        answer.headers := coalesce(answer.headers, '{}') || '{"idempotent-replayed": "true"}';
-    ELSIF answer.outcome = 'mismatch' THEN
+    IF answer.outcome = 'mismatch' THEN
         answer := idem_store.explain(answer, 'key_reused',
                                      'This Idempotency-Key was used for another request. Send a new key.',
                                      idem_store.documentation_url());
@@ -86,7 +84,11 @@ BEGIN
     answer := idem_store.reserve(scope COLLATE "C", 'request', key_header, operation,
                                  idem_store.fingerprint_of(request, operation), coalesce(ttl, idem_store.ttl()),
                                  wait, lease);
-    IF answer.status IS NOT NULL THEN
+    IF answer.status IS NULL THEN
+        RETURN answer;
+    ELSIF answer.outcome = 'replay' THEN
+        answer.headers := coalesce(answer.headers, '{}') || '{"idempotent-replayed": "true"}';
+    ELSE
         answer := idem_store.http_response(answer);
     END IF;
     RETURN answer;
