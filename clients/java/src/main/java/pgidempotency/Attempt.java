@@ -39,7 +39,6 @@ final class Attempt<I> implements Lease {
 
     private String runningStep;
     private Transaction open;
-    private volatile Renewal renewal;
     /** An error of ours, which ends the attempt even if the job catches it. */
     private volatile RuntimeException failure;
     private String cause = "exception";
@@ -146,12 +145,9 @@ final class Attempt<I> implements Lease {
 
     /** Tells the database of the timeout. The lease is left to lapse, as a call may still be in flight. */
     private void giveUp() {
-        if (renewal != null) {
-            renewal.cancel();
-        }
         try {
             if (!database.testMode) {
-                Database.alone(work.pool::spareConnection, Queries.JOB_FAIL,
+                database.alone(work.pool::spareConnection, Queries.JOB_FAIL,
                         fenced(0, "timeout", null, null, null, null));
             }
         } catch (RuntimeException e) {
@@ -163,8 +159,9 @@ final class Attempt<I> implements Lease {
     public <T> T step(String name, Class<T> type, Call<T> call) throws Exception {
         return once(name, type, () -> {
             String key = statement(() -> database.alone(Queries.JOB_CALL, fenced(skipped(), name))).get(0).text("key");
+            work.checkTime();
             T result;
-            renewal = new Renewal(database, work.pool, leaseLength, fenced());
+            Renewal renewal = new Renewal(database, leaseLength, fenced());
             try {
                 result = call.make(key);
             } finally {
@@ -225,26 +222,27 @@ final class Attempt<I> implements Lease {
         require(Work.current() == work, what + " was asked for on another thread than the job's, or after its end.");
         require(runningStep == null, what + " was asked for inside the step " + runningStep + ".");
         require(open == null, what + " was asked for after begin().");
-        if (work.timedOut()) {
-            throw Answer.timeout();
-        }
+        work.checkTime();
     }
 
     private void enter() {
         work.readOnly = false;
-        statement(() -> {
-            open = new Transaction(database, job.isolation());
-            return open.open(Queries.JOB_ENTER, fenced(skipped()));
-        });
-        ours(() -> {
-            open.prepare(true, () -> job.prepare(input, this));
-            return null;
-        });
+        try {
+            statement(() -> {
+                open = new Transaction(database, job.isolation());
+                open.open(Queries.JOB_ENTER, fenced(skipped()));
+                open.prepare(true, () -> job.prepare(input, this));
+                return null;
+            });
+        } finally {
+            // A job that catches a failure to begin would otherwise write through the bare pool.
+            work.readOnly = open == null;
+        }
     }
 
     private void commitWith(String sql, Object... arguments) {
         statement(() -> {
-            open.commitWith(sql, fenced(arguments));
+            open.commitWith(sql, () -> fenced(arguments));
             return null;
         });
     }

@@ -3,10 +3,12 @@ package pgidempotency;
 import java.sql.Connection;
 import java.sql.SQLException;
 import java.sql.SQLTransientConnectionException;
+import java.sql.SQLWarning;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
 import javax.sql.DataSource;
+import org.postgresql.util.PSQLWarning;
 import org.springframework.jdbc.UncategorizedSQLException;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.annotation.Isolation;
@@ -18,13 +20,16 @@ final class Database {
     final PlatformTransactionManager manager;
     final Background background;
     final boolean testMode;
+    private final int timeoutMillis;
     private final AtomicBoolean purgeIsDue = new AtomicBoolean(true);
 
-    Database(DataSource dataSource, PlatformTransactionManager manager, Background background, boolean testMode) {
+    Database(DataSource dataSource, PlatformTransactionManager manager, Background background,
+             IdempotencyProperties properties) {
         this.dataSource = dataSource;
         this.manager = manager;
         this.background = background;
-        this.testMode = testMode;
+        testMode = properties.testMode();
+        timeoutMillis = Math.toIntExact(properties.timeout().toMillis());
     }
 
     /** Whether this thread is in a test's transaction. Anyone else's is refused, as we could not commit it. */
@@ -48,11 +53,13 @@ final class Database {
         }
     }
 
-    static List<Row> alone(Source source, String sql, Object... arguments) {
+    List<Row> alone(Source source, String sql, Object... arguments) {
         try (Connection connection = source.get()) {
             if (Work.current() != null && connection.isWrapperFor(Loan.class)) {
                 Work.current().pool = Loan.of(connection).pool;
             }
+            // No request's timeout covers a renewal, a purge or a poll. The pool resets both settings.
+            connection.setNetworkTimeout(Runnable::run, timeoutMillis);
             connection.setAutoCommit(true);
             return Row.query(connection, sql, arguments);
         } catch (SQLException e) {
@@ -79,6 +86,12 @@ final class Database {
     /** Whether no connection could be had, or the server has closed it. */
     static boolean isLost(Exception e) {
         return e instanceof SQLTransientConnectionException || sqlState(e).matches("08...|57P0.|53300");
+    }
+
+    /** Whether a commit's wait for a synchronous standby was cancelled, so that a failover could lose it. */
+    static boolean standbyIsBehind(SQLWarning warning) {
+        return warning != null && (standbyIsBehind(warning.getNextWarning()) || warning instanceof PSQLWarning ours
+                && "SyncRepWaitForLSN".equals(ours.getServerErrorMessage().getRoutine()));
     }
 
     /** The SQLSTATE behind an exception, or an empty string. */

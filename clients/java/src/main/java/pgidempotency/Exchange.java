@@ -73,7 +73,7 @@ final class Exchange implements AutoCloseable {
             reserved = reserve();
             if (reserved.outcome().equals("resumed")) {
                 Assert.state(route.job != null, "The key has a lease, which only its job may finish.");
-                transaction.commit();
+                transaction.commitReservation();
                 throw attempt().run();
             }
             if (route.webhook != null) {
@@ -96,8 +96,8 @@ final class Exchange implements AutoCloseable {
             }
             String input = json.save("The input of the job " + route.job.name(), result, Attempt.inputType(route.job));
             String ranges = finalRanges();
-            transaction.commitWith(Queries.JOB_START, reservation.scope, reserved.text("key"),
-                    reserved.columns().get("token"), input, transaction.wasUsed(), ranges);
+            transaction.commitWith(Queries.JOB_START, () -> new Object[] {reservation.scope, reserved.text("key"),
+                reserved.columns().get("token"), input, transaction.wasUsed(), ranges});
             throw attempt().runFirst(input, ranges);
         } catch (Throwable e) {
             rollBack();
@@ -131,7 +131,7 @@ final class Exchange implements AutoCloseable {
                 if (row.text("status") == null) {
                     return row;
                 }
-                transaction.commit();
+                transaction.commitReservation();
                 throw Answer.of(row, null);
             } catch (RuntimeException e) {
                 rollBack();
@@ -167,17 +167,7 @@ final class Exchange implements AutoCloseable {
         Response stored = response.decoded(route.responseLimit);
         boolean isFinal = isFinal(stored.status(), stored.body());
         if (isFinal) {
-            if (!transaction.wasUsed() && route.job == null && reserved.outcome().equals("new")
-                    && !route.warned.getAndSet(true)) {
-                Work.LOG.warn(route.name + " answered without a query in its transaction. Whatever it writes"
-                        + " through another DataSource or thread does not commit with its key.");
-            }
-            if (reserved.outcome().equals("unkeyed")) {
-                transaction.commitWith(Queries.RESTORE_ROLE);
-            } else {
-                transaction.commitWith(Queries.COMPLETE, reservation.scope, reserved.text("key"), stored.status(),
-                        stored.body(), stored.headersAsJson());
-            }
+            commit(stored);
         }
         close();
         if (work.timedOut()) {
@@ -186,6 +176,21 @@ final class Exchange implements AutoCloseable {
         held.cookies.forEach(client::addCookie);
         // The error page is made after we are done, so it could not have been stored.
         send(isFinal ? "committed" : "rolled_back", response, held.errorPage && !isFinal);
+    }
+
+    private void commit(Response stored) {
+        if (reserved.outcome().equals("unkeyed")) {
+            transaction.commitWith(Queries.RESTORE_ROLE, () -> new Object[0]);
+            return;
+        }
+        transaction.commitWith(Queries.COMPLETE, () -> {
+            if (!transaction.wasUsed() && route.job == null && !route.warned.getAndSet(true)) {
+                Work.LOG.warn(route.name + " answered without a query in its transaction. Whatever it writes"
+                        + " through another DataSource or thread does not commit with its key.");
+            }
+            return new Object[] {reservation.scope, reserved.text("key"), stored.status(), stored.body(),
+                stored.headersAsJson()};
+        });
     }
 
     /** Rolls back after an exception. It returns false if the framework is to handle that as usual. */

@@ -56,7 +56,7 @@ public class IdempotencyAutoConfiguration {
         if (properties.install()) {
             Installer.install(dataSource);
         }
-        return new Database(dataSource, manager, background, properties.testMode());
+        return new Database(dataSource, manager, background, properties);
     }
 
     @Bean

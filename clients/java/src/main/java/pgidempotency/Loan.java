@@ -15,6 +15,8 @@ final class Loan implements InvocationHandler {
     final Connection connection;
     Work work;
     int statements;
+    /** What the last commit reported. Hibernate may give the connection back before anyone else can ask it. */
+    boolean unreplicated;
     private boolean mayWaitForItself;
 
     Loan(Pool pool, Connection connection, boolean second) {
@@ -47,6 +49,13 @@ final class Loan implements InvocationHandler {
         }
         if (name.equals("close") && work != null) {
             work.forget(this);
+        } else if (name.equals("commit")) {
+            connection.commit();
+            unreplicated = Database.standbyIsBehind(connection.getWarnings());
+            return null;
+        } else if (name.equals("unwrap")) {
+            // What is sent through the driver's own interface, such as a COPY, is not seen here.
+            statements++;
         } else if (Statement.class.isAssignableFrom(method.getReturnType())) {
             statements++;
             // PostgreSQL sees no deadlock when a thread waits for a lock that its other connection holds.

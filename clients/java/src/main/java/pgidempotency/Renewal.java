@@ -3,22 +3,21 @@ package pgidempotency;
 import java.time.Duration;
 import java.util.concurrent.Future;
 
-/** Renews a lease every third of its length, while a call runs. */
+/** Renews a lease every third of its length, until its call ends or its work has timed out. */
 final class Renewal {
     private final Database database;
-    private final Pool pool;
+    private final Work work = Work.current();
     private final Duration interval;
     private final Object[] lease;
-    private volatile boolean cancelled;
+    private volatile boolean stopped;
     private Future<?> next;
 
-    Renewal(Database database, Pool pool, Duration length, Object[] lease) {
+    Renewal(Database database, Duration length, Object[] lease) {
         this.database = database;
-        this.pool = pool;
         this.interval = length.dividedBy(3);
         this.lease = lease;
         // No other connection can see a lease that is in a test's transaction.
-        cancelled = database.inTest();
+        stopped = database.inTest();
         schedule();
     }
 
@@ -27,25 +26,21 @@ final class Renewal {
     }
 
     private synchronized void renew() {
-        if (cancelled) {
+        if (stopped || work.timedOut()) {
             return;
         }
         schedule();
         try {
-            Database.alone(pool::spareConnection, Queries.JOB_RENEW, lease);
+            database.alone(work.pool::spareConnection, Queries.JOB_RENEW, lease);
         } catch (RuntimeException e) {
             // If the lease has been lost, the attempt's next statement fails.
             Work.LOG.warn("A job's lease could not be renewed", e);
         }
     }
 
-    void cancel() {
-        cancelled = true;
-    }
-
     /** Also waits for a renewal that is under way, which could otherwise bring back a lease that has ended. */
     void stop() {
-        cancel();
+        stopped = true;
         synchronized (this) {
             next.cancel(false);
         }

@@ -24,7 +24,7 @@ record Row(Map<String, Object> columns) {
             var rows = new RowMapperResultSetExtractor<>(new ColumnMapRowMapper());
             List<Row> found = statement.execute()
                     ? rows.extractData(statement.getResultSet()).stream().map(Row::new).toList() : List.of();
-            if (Transaction.standbyIsBehind(statement.getWarnings())) {
+            if (Database.standbyIsBehind(statement.getWarnings())) {
                 throw Answer.unavailable(null);
             }
             return found;

@@ -2,12 +2,11 @@ package pgidempotency;
 
 import java.sql.Connection;
 import java.sql.SQLException;
-import java.sql.SQLWarning;
 import java.sql.Savepoint;
 import java.util.List;
+import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.postgresql.PGConnection;
-import org.postgresql.util.PSQLWarning;
 import org.springframework.jdbc.UncategorizedSQLException;
 import org.springframework.jdbc.datasource.ConnectionHolder;
 import org.springframework.orm.jpa.EntityManagerHolder;
@@ -40,7 +39,6 @@ final class Transaction implements TransactionSynchronization, AutoCloseable {
     private int ourStatements;
     private boolean guarded;
     private boolean ended;
-    private boolean unreplicated;
 
     Transaction(Database database, Isolation isolation) {
         this.database = database;
@@ -130,12 +128,44 @@ final class Transaction implements TransactionSynchronization, AutoCloseable {
         }
     }
 
+    private static void forgetChanges() {
+        for (Object resource : TransactionSynchronizationManager.getResourceMap().values()) {
+            if (JPA && resource instanceof EntityManagerHolder holder) {
+                holder.getEntityManager().clear();
+            }
+        }
+    }
+
     private boolean isDoomed() {
         return status.isRollbackOnly() && !doomedBefore;
     }
 
-    /** Sends the statement that follows the user's code, and commits. */
-    void commitWith(String sql, Object... arguments) {
+    /** Commits, with a statement that follows all of the user's code. Its arguments are asked for only then. */
+    void commitWith(String sql, Supplier<Object[]> arguments) {
+        if (savepoint != null || isDoomed()) {
+            sendLast(sql, arguments);
+        } else {
+            // It follows the application's own listeners. If one of them has caught an SQL error, only this
+            // statement shows it, as the driver reports the COMMIT of a failed transaction as a success.
+            TransactionSynchronizationManager.registerSynchronization(new TransactionSynchronization() {
+                @Override
+                public void beforeCommit(boolean readOnly) {
+                    sendLast(sql, arguments);
+                }
+            });
+        }
+        commit();
+    }
+
+    /** Commits a reservation that has no work to do. Binding the request may have changed an entity even so. */
+    void commitReservation() {
+        if (savepoint == null) {
+            forgetChanges();
+        }
+        commit();
+    }
+
+    private void sendLast(String sql, Supplier<Object[]> arguments) {
         if (isDoomed()) {
             throw new UnexpectedRollbackException("The transaction was marked rollback-only, so its result was not"
                     + " committed. An exception has left a @Transactional method, and was then caught. Let it pass,"
@@ -144,7 +174,7 @@ final class Transaction implements TransactionSynchronization, AutoCloseable {
         flushChanges();
         try {
             query(guarded ? sql + Queries.UNGUARD : sql,
-                    Stream.concat(Stream.of(arguments), Stream.of(opening.text("role"))).toArray());
+                    Stream.concat(Stream.of(arguments.get()), Stream.of(opening.text("role"))).toArray());
         } catch (UncategorizedSQLException e) {
             if (Database.sqlState(e).matches("34000|ID002")) {
                 throw new IllegalStateException("The application has ended the transaction with a COMMIT or ROLLBACK"
@@ -152,7 +182,6 @@ final class Transaction implements TransactionSynchronization, AutoCloseable {
             }
             throw e;
         }
-        commit();
     }
 
     void commit() {
@@ -174,7 +203,7 @@ final class Transaction implements TransactionSynchronization, AutoCloseable {
             }
             Work.LOG.error("A callback failed after the commit, which stands", e);
         }
-        if (unreplicated) {
+        if (loan.unreplicated) {
             throw Answer.unavailable(null);
         }
     }
@@ -187,17 +216,6 @@ final class Transaction implements TransactionSynchronization, AutoCloseable {
     @Override
     public void afterCommit() {
         committed = true;
-        try {
-            unreplicated = standbyIsBehind(connection.getWarnings());
-        } catch (SQLException e) {
-            unreplicated = true;
-        }
-    }
-
-    /** Whether a commit's wait for a synchronous standby was cancelled, so that a failover could lose it. */
-    static boolean standbyIsBehind(SQLWarning warning) {
-        return warning != null && (standbyIsBehind(warning.getNextWarning()) || warning instanceof PSQLWarning ours
-                && "SyncRepWaitForLSN".equals(ours.getServerErrorMessage().getRoutine()));
     }
 
     private RuntimeException explained(RuntimeException e) {
@@ -222,11 +240,7 @@ final class Transaction implements TransactionSynchronization, AutoCloseable {
             }
             connection.rollback(savepoint);
             connection.releaseSavepoint(savepoint);
-            for (Object resource : TransactionSynchronizationManager.getResourceMap().values()) {
-                if (JPA && resource instanceof EntityManagerHolder holder) {
-                    holder.getEntityManager().clear();
-                }
-            }
+            forgetChanges();
         } catch (SQLException | RuntimeException e) {
             Work.LOG.debug("The rollback failed", e);
         }

@@ -1,6 +1,7 @@
 package pgidempotency;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.awaitility.Awaitility.await;
 
 import com.zaxxer.hikari.HikariDataSource;
@@ -72,6 +73,15 @@ class ContextTest {
             assertThat(jdbc.queryForList("SELECT name FROM idem_jobs()", String.class)).containsExactly("gone");
         }
         assertThat(log.getAll()).containsOnlyOnce("A job named \"gone\" waits");
+    }
+
+    /** A renewal or a poll on a connection that has gone silent would otherwise hold its thread for ever. */
+    @Test
+    void aStatementThatGetsNoAnswerIsGivenUp() {
+        new ApplicationContextRunner().withConfiguration(BOOT).withBean(HikariDataSource.class, Postgres::newDatabase)
+                .withPropertyValues("idempotency.install=false", "idempotency.timeout=100ms")
+                .run(context -> assertThatThrownBy(() -> context.getBean(Database.class).alone("SELECT pg_sleep(10)"))
+                        .hasMessage("unavailable"));
     }
 
     private static void abandon(JdbcTemplate jdbc, String name) {

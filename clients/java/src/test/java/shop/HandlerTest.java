@@ -168,6 +168,35 @@ class HandlerTest extends ServedTest {
         assertThat(log).contains("the mail server is down");
     }
 
+    /** The driver would report the COMMIT of a failed transaction as a success. */
+    @Test
+    void aListenerThatCatchesAnErrorBeforeTheCommitFailsTheRequest() {
+        assertThat(trial("plain", () -> {
+            beforeCommit(() -> catchThrowable(() -> jdbc.execute("SELECT 1/0")));
+            return payments.pay(5);
+        }).statusCode()).isEqualTo(500);
+        assertThat(paid()).isEmpty();
+    }
+
+    @Test
+    void aListenerBeforeTheCommitHasTheHandlersRole() {
+        List<String> roles = new CopyOnWriteArrayList<>();
+        assertThat(trial("plain", () -> {
+            jdbc.execute("SET LOCAL ROLE pg_monitor");
+            beforeCommit(() -> roles.add(jdbc.queryForObject("SELECT current_user", String.class)));
+            return "done";
+        }).statusCode()).isEqualTo(200);
+        assertThat(roles).containsExactly("pg_monitor");
+    }
+
+    @Test
+    void aRefusalDoesNotWriteTheEntityThatItsRequestWasBoundTo() {
+        String path = "/trials/bound/" + payments.pay(5).id;
+        assertThat(post(path + "?amount=6", "{}").statusCode()).isEqualTo(200);
+        assertThat(post(path + "?amount=7", "{}").statusCode()).isEqualTo(422);
+        assertThat(paid()).containsExactly(6);
+    }
+
     @Test
     void theOptionsOfTheReadme() {
         user = "bob";

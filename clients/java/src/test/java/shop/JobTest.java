@@ -3,26 +3,34 @@ package shop;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
 import static org.awaitility.Awaitility.await;
 
 import com.zaxxer.hikari.HikariDataSource;
+import java.io.StringReader;
 import java.net.http.HttpResponse;
 import java.security.GeneralSecurityException;
+import java.sql.Connection;
 import java.time.Duration;
 import java.time.Instant;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.UUID;
+import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.FutureTask;
+import java.util.concurrent.atomic.AtomicBoolean;
 import javax.crypto.Mac;
 import javax.crypto.spec.SecretKeySpec;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.postgresql.PGConnection;
 import org.springframework.beans.factory.annotation.Autowired;
 import org.springframework.boot.test.system.CapturedOutput;
 import org.springframework.http.ResponseEntity;
+import org.springframework.jdbc.datasource.DataSourceUtils;
 import pgidempotency.Idempotency;
 
 /** Jobs, webhooks and once, with JPA, Stripe's SDK and the worker. */
@@ -79,6 +87,50 @@ class JobTest extends ServedTest {
             lease.step("call", Integer.class, downstream -> payments.pay(4).amount);
             return ResponseEntity.ok(paid());
         }).body()).isEqualTo("[1,4]");
+    }
+
+    @Test
+    void aJobCannotWriteAfterItsBeginGotNoConnection() {
+        assertThat(run(lease -> {
+            FutureTask<List<Connection>> all =
+                    new FutureTask<>(() -> List.of(pool.getConnection(), pool.getConnection()));
+            new Thread(all).start();
+            List<Connection> taken = all.get();
+            Thread.currentThread().interrupt();  // This ends the wait for a connection at once.
+            catchThrowable(lease::begin);
+            Thread.interrupted();
+            for (Connection connection : taken) {
+                connection.close();
+            }
+            return ResponseEntity.ok(payments.pay(5));
+        }).statusCode()).isEqualTo(503);
+        assertThat(paid()).isEmpty();
+    }
+
+    @Test
+    void anInputThatWritesInAListenerIsNotRepeated() {
+        assertInputWritesOnce(() -> {
+            beforeCommit(() -> payments.pay(5));
+            return null;
+        });
+    }
+
+    @Test
+    void anInputThatWritesThroughTheDriverIsNotRepeated() {
+        assertInputWritesOnce(() -> DataSourceUtils.getConnection(pool).unwrap(PGConnection.class).getCopyAPI()
+                .copyIn("COPY payment (id, amount) FROM STDIN", new StringReader(UUID.randomUUID() + "\t5")));
+    }
+
+    /** The first attempt fails before any step, which frees the key unless the input has written. */
+    private void assertInputWritesOnce(Callable<?> write) {
+        AtomicBoolean failed = new AtomicBoolean();
+        Trials.Scripted.script = lease -> ResponseEntity.status(failed.getAndSet(true) ? 200 : 500).build();
+        Trials.handler = () -> {
+            write.call();
+            return List.of();
+        };
+        await().atMost(PATIENCE).until(() -> post("/trials/job", "{}").statusCode() == 200);
+        assertThat(paid()).containsExactly(5);
     }
 
     @Test

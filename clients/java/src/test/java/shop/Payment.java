@@ -15,4 +15,8 @@ class Payment {
     public Integer version;
     public int amount;
     public String note;
+
+    public void setAmount(int amount) {
+        this.amount = amount;
+    }
 }

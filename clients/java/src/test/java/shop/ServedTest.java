@@ -19,6 +19,8 @@ import org.springframework.boot.test.context.SpringBootTest;
 import org.springframework.boot.test.system.OutputCaptureExtension;
 import org.springframework.boot.test.web.server.LocalServerPort;
 import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.transaction.support.TransactionSynchronization;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
 
 /** A test that speaks HTTP to the running shop. All of them share one. */
 @ExtendWith(OutputCaptureExtension.class)
@@ -73,6 +75,16 @@ abstract class ServedTest {
 
     static String insert(int amount) {
         return "INSERT INTO payment (id, amount) VALUES (gen_random_uuid(), " + amount + ")";
+    }
+
+    /** Does what a {@code @TransactionalEventListener} of the phase BEFORE_COMMIT does. */
+    static void beforeCommit(Runnable listener) {
+        TransactionSynchronizationManager.registerSynchronization(new TransactionSynchronization() {
+            @Override
+            public void beforeCommit(boolean readOnly) {
+                listener.run();
+            }
+        });
     }
 
     static void assertReplays(HttpResponse<String> again, HttpResponse<String> first, int status) {

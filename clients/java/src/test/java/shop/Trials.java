@@ -8,6 +8,7 @@ import org.springframework.http.ResponseEntity;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.stereotype.Component;
 import org.springframework.transaction.annotation.Isolation;
+import org.springframework.web.bind.annotation.ModelAttribute;
 import org.springframework.web.bind.annotation.PostMapping;
 import org.springframework.web.bind.annotation.RequestBody;
 import org.springframework.web.bind.annotation.RequestMapping;
@@ -47,6 +48,12 @@ class Trials {
     Object form(@RequestParam String note) throws Exception {
         handler.call();
         return note;
+    }
+
+    @Idempotent
+    @PostMapping("/bound/{payment}")
+    Payment bound(@ModelAttribute Payment payment) {
+        return payment;
     }
 
     @Idempotent(request = "#misspelt")
