@@ -16,7 +16,6 @@ import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.springframework.aop.support.AopUtils;
 import org.springframework.http.ResponseEntity;
-import org.springframework.util.Assert;
 import tools.jackson.databind.JsonNode;
 
 /** One run of a job under a lease. The database decides what may happen, and this reports to it. */
@@ -41,7 +40,6 @@ final class Attempt<I> implements Lease {
     private Transaction open;
     /** An error of ours, which ends the attempt even if the job catches it. */
     private volatile RuntimeException failure;
-    private String cause = "exception";
     private boolean savedLate;
 
     Attempt(Job<I> job, String scope, Row lease, Database database, Json json, int responseLimit) {
@@ -140,7 +138,9 @@ final class Attempt<I> implements Lease {
             Response stored = response.decoded(responseLimit);
             return fenced(skipped(), null, null, stored.status(), stored.body(), stored.headersAsJson());
         }
-        return fenced(skipped(), cause, thrown.toString().replace('\0', ' '), null, null, null);
+        String state = Database.sqlState(failure);
+        return fenced(skipped(), state.isEmpty() ? "exception" : state, thrown.toString().replace('\0', ' '),
+                null, null, null);
     }
 
     /** Tells the database of the timeout. The lease is left to lapse, as a call may still be in flight. */
@@ -158,7 +158,7 @@ final class Attempt<I> implements Lease {
     @Override
     public <T> T step(String name, Class<T> type, Call<T> call) throws Exception {
         return once(name, type, () -> {
-            String key = statement(() -> database.alone(Queries.JOB_CALL, fenced(skipped(), name))).get(0).text("key");
+            String key = ours(() -> database.alone(Queries.JOB_CALL, fenced(skipped(), name))).get(0).text("key");
             work.checkTime();
             T result;
             Renewal renewal = new Renewal(database, leaseLength, fenced());
@@ -170,7 +170,7 @@ final class Attempt<I> implements Lease {
             // A result that comes after the timeout is still saved, so that the call is not made again.
             savedLate = work.timedOut();
             String text = resultText(name, result, type);
-            statement(() -> database.alone(Queries.JOB_SAVE, fenced(name, text)));
+            ours(() -> database.alone(Queries.JOB_SAVE, fenced(name, text)));
             return text;
         });
     }
@@ -228,7 +228,7 @@ final class Attempt<I> implements Lease {
     private void enter() {
         work.readOnly = false;
         try {
-            statement(() -> {
+            ours(() -> {
                 open = new Transaction(database, job.isolation());
                 open.open(Queries.JOB_ENTER, fenced(skipped()));
                 open.prepare(true, () -> job.prepare(input, this));
@@ -241,7 +241,7 @@ final class Attempt<I> implements Lease {
     }
 
     private void commitWith(String sql, Object... arguments) {
-        statement(() -> {
+        ours(() -> {
             open.commitWith(sql, () -> fenced(arguments));
             return null;
         });
@@ -252,10 +252,12 @@ final class Attempt<I> implements Lease {
     }
 
     private void require(boolean condition, String message) {
-        ours(() -> {
-            Assert.state(condition, message);
-            return null;
-        });
+        if (failure == null && !condition) {
+            failure = new IllegalStateException(message);
+        }
+        if (failure != null) {
+            throw failure;
+        }
     }
 
     private <T> T ours(Supplier<T> action) {
@@ -268,17 +270,6 @@ final class Attempt<I> implements Lease {
             failure = e;
             throw e;
         }
-    }
-
-    private <T> T statement(Supplier<T> action) {
-        return ours(() -> {
-            try {
-                return action.get();
-            } catch (RuntimeException e) {
-                cause = Database.sqlState(e).isEmpty() ? cause : Database.sqlState(e);
-                throw e;
-            }
-        });
     }
 
     /** The highest number of a saved step that this attempt has not asked for, or 0. */

@@ -2,7 +2,6 @@ package pgidempotency;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import io.micrometer.core.instrument.MeterRegistry;
 import jakarta.servlet.http.HttpServletResponse;
 import jakarta.servlet.http.HttpServletResponseWrapper;
 import java.io.IOException;
@@ -13,19 +12,16 @@ import org.aopalliance.intercept.MethodInvocation;
 import org.springframework.http.HttpHeaders;
 import org.springframework.http.MediaType;
 import org.springframework.http.ResponseEntity;
-import org.springframework.transaction.support.ResourceTransactionManager;
-import org.springframework.transaction.support.TransactionSynchronizationManager;
 import org.springframework.util.Assert;
 
 /** One request to one of our routes, from its body to its response. */
 final class Exchange implements AutoCloseable {
     private static final int TRIES = 5;
 
-    final Route route;
+    private final Route route;
+    private final Routes routes;
     private final Database database;
     private final Json json;
-    private final Finisher finisher;
-    private final MeterRegistry meters;
     private final HeldRequest request;
     /** The application has this response. It leads to the held one until we are done, and then to the client's. */
     private final HttpServletResponseWrapper front;
@@ -36,15 +32,13 @@ final class Exchange implements AutoCloseable {
     private Reservation reservation;
     private Transaction transaction;
     private Row reserved;
-    private Runnable restoreSession = () -> { };
     private boolean closed;
 
     Exchange(Route route, Routes routes, HeldRequest request, HttpServletResponseWrapper front) {
         this.route = route;
         this.database = routes.database();
         this.json = routes.json();
-        this.finisher = routes.finisher();
-        this.meters = routes.meters();
+        this.routes = routes;
         this.request = request;
         this.front = front;
         client = (HttpServletResponse) front.getResponse();
@@ -62,12 +56,12 @@ final class Exchange implements AutoCloseable {
         if (route.job != null && route.webhook != null) {
             Row received = reservation.sendToInbox(database);
             if (received.text("token") != null) {
-                finisher.start(route.job, reservation.scope, received);
+                routes.finisher().start(route.job, reservation.scope, received);
             }
             throw Answer.of(received, null);
         }
-        if (route.job != null && !database.inTest()) {
-            setSessionAside();
+        if (route.job != null) {
+            work.setSessionAside(database);
         }
         try {
             reserved = reserve();
@@ -102,17 +96,6 @@ final class Exchange implements AutoCloseable {
         } catch (Throwable e) {
             rollBack();
             throw e;
-        }
-    }
-
-    /** An EntityManager that is open for the view would hold its connection during the job's calls. */
-    private void setSessionAside() {
-        if (database.manager instanceof ResourceTransactionManager manager) {
-            Object factory = manager.getResourceFactory();
-            Object session = TransactionSynchronizationManager.unbindResourceIfPossible(factory);
-            if (session != null) {
-                restoreSession = () -> TransactionSynchronizationManager.bindResource(factory, session);
-            }
         }
     }
 
@@ -257,7 +240,7 @@ final class Exchange implements AutoCloseable {
     }
 
     private void count(String outcome) {
-        meters.counter("idempotency.requests", "route", route.name, "outcome", outcome).increment();
+        routes.meters().counter("idempotency.requests", "route", route.name, "outcome", outcome).increment();
     }
 
     private void rollBack() {
@@ -276,7 +259,6 @@ final class Exchange implements AutoCloseable {
             closed = true;
             rollBack();
             work.close();
-            restoreSession.run();
             request.held = false;
             front.setResponse(client);
         }

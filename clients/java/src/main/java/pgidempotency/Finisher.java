@@ -60,6 +60,7 @@ public final class Finisher implements SmartLifecycle {
 
     private void attempt(Job<?> job, String scope, Supplier<Row> claim) {
         try (Work work = new Work(database.background, properties.timeout(), () -> { })) {
+            work.setSessionAside(database);
             Row lease = claim.get();
             if (lease != null) {
                 int limit = Math.toIntExact(properties.bodyLimit().toBytes());

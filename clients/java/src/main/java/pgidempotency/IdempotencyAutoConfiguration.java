@@ -3,6 +3,7 @@ package pgidempotency;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Metrics;
 import java.sql.SQLException;
+import java.util.concurrent.ConcurrentHashMap;
 import javax.sql.DataSource;
 import org.aopalliance.intercept.MethodInterceptor;
 import org.springframework.aop.Advisor;
@@ -97,7 +98,7 @@ public class IdempotencyAutoConfiguration {
         Routes idempotencyRoutes(Database database, Json json, Finisher finisher, ObjectProvider<MeterRegistry> meters,
                                  IdempotencyProperties properties, ApplicationContext context) {
             return new Routes(database, json, finisher, meters.getIfUnique(() -> Metrics.globalRegistry), properties,
-                    context);
+                    context, new ConcurrentHashMap<>());
         }
 
         @Bean

@@ -3,18 +3,12 @@ package pgidempotency;
 import io.micrometer.core.instrument.MeterRegistry;
 import java.lang.reflect.Method;
 import java.util.Map;
-import java.util.concurrent.ConcurrentHashMap;
 import org.springframework.context.ApplicationContext;
 import org.springframework.web.method.HandlerMethod;
 
 /** The annotated methods, and what their requests share. */
 record Routes(Database database, Json json, Finisher finisher, MeterRegistry meters, IdempotencyProperties defaults,
               ApplicationContext context, Map<Method, Route> known) {
-    Routes(Database database, Json json, Finisher finisher, MeterRegistry meters, IdempotencyProperties defaults,
-           ApplicationContext context) {
-        this(database, json, finisher, meters, defaults, context, new ConcurrentHashMap<>());
-    }
-
     /** The handler's route, or null if it is not one of ours. */
     Route of(Object handler) {
         if (!(handler instanceof HandlerMethod method) || !method.hasMethodAnnotation(Idempotent.class)) {

@@ -7,6 +7,8 @@ import java.util.List;
 import java.util.concurrent.Future;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
+import org.springframework.transaction.support.ResourceTransactionManager;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
 
 /** A request or an attempt on one thread, with the connections that it holds and the time that it has. */
 final class Work implements AutoCloseable {
@@ -23,6 +25,7 @@ final class Work implements AutoCloseable {
     private final Thread thread = Thread.currentThread();
     private final List<Loan> loans = new ArrayList<>();
     private final Future<?> alarm;
+    private Runnable restoreSession = () -> { };
     private boolean timedOut;
     private boolean closed;
 
@@ -34,6 +37,17 @@ final class Work implements AutoCloseable {
 
     static Work current() {
         return CURRENT.get();
+    }
+
+    /** An EntityManager that is open for the view would keep one connection through a job's calls and steps. */
+    void setSessionAside(Database database) {
+        if (!database.inTest() && database.manager instanceof ResourceTransactionManager manager) {
+            Object factory = manager.getResourceFactory();
+            Object session = TransactionSynchronizationManager.unbindResourceIfPossible(factory);
+            if (session != null) {
+                restoreSession = () -> TransactionSynchronizationManager.bindResource(factory, session);
+            }
+        }
     }
 
     synchronized void watch(Loan loan) {
@@ -92,6 +106,7 @@ final class Work implements AutoCloseable {
         closed = true;
         alarm.cancel(false);
         CURRENT.remove();
+        restoreSession.run();
         timedOut();
     }
 }

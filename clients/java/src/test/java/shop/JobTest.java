@@ -18,6 +18,7 @@ import java.util.List;
 import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executors;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.atomic.AtomicBoolean;
 import javax.crypto.Mac;
@@ -31,6 +32,7 @@ import org.springframework.beans.factory.annotation.Autowired;
 import org.springframework.boot.test.system.CapturedOutput;
 import org.springframework.http.ResponseEntity;
 import org.springframework.jdbc.datasource.DataSourceUtils;
+import pgidempotency.Finisher;
 import pgidempotency.Idempotency;
 
 /** Jobs, webhooks and once, with JPA, Stripe's SDK and the worker. */
@@ -39,6 +41,7 @@ class JobTest extends ServedTest {
     @Autowired HikariDataSource pool;
     @Autowired Listener listener;
     @Autowired Idempotency idempotency;
+    @Autowired Finisher finisher;
 
     @BeforeEach
     void resetGateway() {
@@ -87,6 +90,26 @@ class JobTest extends ServedTest {
             lease.step("call", Integer.class, downstream -> payments.pay(4).amount);
             return ResponseEntity.ok(paid());
         }).body()).isEqualTo("[1,4]");
+    }
+
+    @Test
+    void theFinisherRefusesSuchAWriteWhenAControllerCallsIt() {
+        finisher.stop();
+        try {
+            assertThat(run(lease -> {
+                lease.transaction("first", Integer.class, () -> payments.pay(1).amount);
+                if (lease.attempt() == 1) {
+                    return ResponseEntity.status(500).build();
+                }
+                lease.transaction("second", Integer.class, () -> payments.pay(2).amount);
+                catchThrowable(() -> payments.pay(3));
+                return null;
+            }).statusCode()).isEqualTo(500);
+            trial("unwrapped", Executors.callable(finisher::finish));
+        } finally {
+            finisher.start();
+        }
+        assertThat(paid()).containsExactly(1, 2);
     }
 
     @Test
