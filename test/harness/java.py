@@ -3,7 +3,7 @@
     python -m harness.java          prints the path of that copy
     python -m harness.java lint     runs Checkstyle, and javac with its warnings as errors
 
-Either exits with 77 if the toolchain is missing.
+If the toolchain is missing, the first exits with 77.  The second says so, and fails only in CI.
 """
 
 import fcntl
@@ -65,11 +65,20 @@ def java_tree() -> Path:
     return cached(name_for("java", files), build)
 
 
+def spring_shop() -> list[str]:
+    """The command of the benchmark's application, which has only the installed jars."""
+    return ["java", "-cp", f"{java_tree()}/bench:{java_tree()}/jars/*", "shop.SpringShop"]
+
+
 if __name__ == "__main__":
+    linting = sys.argv[1:] == ["lint"]
     if reason := what_is_missing():
+        if linting and "CI" not in os.environ:
+            print(f"Skipped: {reason}.")
+            sys.exit()
         print(reason, file=sys.stderr)
         sys.exit(77)
-    if sys.argv[1:] == ["lint"]:
+    if linting:
         maven(java_tree() / "clients/java", "checkstyle:check")
     else:
         print(java_tree())

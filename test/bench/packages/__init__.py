@@ -9,7 +9,7 @@ from typing import Iterator, Sequence
 
 from harness import ROOT, Cluster, Installation, PortableCluster, run
 from harness.python import frameworks_python
-from harness.java import java_tree
+from harness.java import spring_shop
 from harness.node import node_tree
 from harness.program import Program, redis_server
 
@@ -62,8 +62,7 @@ def frameworks(folder: Path) -> list[Framework]:
         Framework("FastAPI", uvicorn, fastapi),
         Framework("FastAPI, async", uvicorn,
                   [(name, edition, "/async" + path) for name, edition, path in fastapi]),
-        Framework("Spring", ["java", "-cp", f"{java_tree()}/bench:{java_tree()}/jars/*",
-                             "shop.SpringShop"], USUAL, extra_trips=2, warm_up=20)]
+        Framework("Spring", spring_shop(), USUAL, extra_trips=2, warm_up=20)]
 
 
 class Stores:

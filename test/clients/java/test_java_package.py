@@ -1,13 +1,16 @@
-"""Runs the Java package's own tests, on a server of each edition."""
+"""The Java package's own tests, and the package as people install it."""
 
+import json
 import os
 import re
 import shutil
+import urllib.request
 
 import pytest
 
-from harness import Cluster, PortableCluster
-from harness.java import java_tree, maven, what_is_missing
+from harness import ROOT, Cluster, PortableCluster
+from harness.java import QUICK_START, java_tree, maven, spring_shop, what_is_missing
+from harness.program import Program
 
 pytestmark = pytest.mark.skipif("IDEM_MATRIX" in os.environ,
                                 reason="the package does not depend on the server's version")
@@ -15,9 +18,13 @@ pytestmark = pytest.mark.skipif("IDEM_MATRIX" in os.environ,
 TCP = {"listen_addresses": "127.0.0.1"}
 
 
-def test_mvn_test(installation, tmp_path):
+@pytest.fixture(autouse=True)
+def toolchain():
     if reason := what_is_missing():
         (pytest.fail if "CI" in os.environ else pytest.skip)(reason)
+
+
+def test_mvn_test(installation, tmp_path):
     # The copy keeps what has been compiled, and leaves the tree alone for others who use it.
     package = shutil.copytree(java_tree() / "clients/java", tmp_path / "java")
     with PortableCluster(installation, TCP) as portable, Cluster(installation, TCP) as extension:
@@ -25,3 +32,31 @@ def test_mvn_test(installation, tmp_path):
             **portable.environment(), "PGHOST": "127.0.0.1",
             "EXTENSION_PGPORT": str(extension.port)})
     assert re.search(r"Tests run: [1-9]\d*, Failures: 0, Errors: 0, Skipped: 0$", output, re.M)
+
+
+def test_the_readme_names_the_artefact_that_another_project_was_built_with():
+    [dependency] = re.findall(r"```xml\n(.*?)```", (ROOT / "clients/java/README.md").read_text(),
+                              re.S)
+    group, artefact, version = re.findall(r">(.+)<", dependency)
+    assert f"<groupId>{group}</groupId>\n<artifactId>{artefact}</artifactId>" in re.sub(
+        " ", "", (ROOT / "clients/java/conformance/pom.xml").read_text())
+    assert (java_tree() / f"jars/{artefact}-{version}.jar").exists()
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("kind", [Cluster, PortableCluster], ids=["extension", "portable"])
+def test_a_project_with_only_the_jar_installs_at_start_up(installation, kind):
+    with kind(installation, TCP) as server:
+        database = server.create_database(extension=False)
+        server.value("CREATE TABLE payments (id serial, customer text, amount integer)",
+                     database=database)
+        with Program(spring_shop(), server.folder, {
+                **server.environment(database), "PGHOST": "127.0.0.1",
+                "IDEMPOTENCY_INSTALL": "true", "JAVA_TOOL_OPTIONS": " ".join(QUICK_START)}) as shop:
+            answers = [json.load(urllib.request.urlopen(urllib.request.Request(
+                f"http://127.0.0.1:{shop.port}/idempotent", b'{"amount": 42}',
+                {"Content-Type": "application/json", "Idempotency-Key": key}))) for key in "aab"]
+        assert [answer["id"] for answer in answers] == [1, 1, 2]
+        with server.connect(database) as db:
+            extensions = db.execute("SELECT FROM pg_extension WHERE extname = 'idempotency'")
+            assert extensions.rowcount == (kind is Cluster)
