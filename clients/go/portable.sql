@@ -2359,6 +2359,17 @@ END $$;
 -- The functions that erase keys, or only their responses.  A job's steps go with its key, and are not
 -- counted.  A step that has expired may have lost its key to the purge, so that one is erased by itself.
 
+CREATE OR REPLACE FUNCTION idem_store.warn_of_leases(spared bigint, hint text) RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF spared > 0 THEN
+        RAISE WARNING object_in_use USING
+            MESSAGE = spared || CASE spared WHEN 1 THEN ' unfinished lease was kept' ELSE ' unfinished leases were kept' END,
+            DETAIL = 'An unfinished lease may be the only record of a charge.',
+            HINT = hint;
+    END IF;
+END $$;
+
 -- Erase a key in every kind or, without a key, a scope.  Return how many keys went.
 CREATE OR REPLACE FUNCTION idem_store.forget(scope text, key text, force boolean, OUT erased bigint)
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
@@ -2386,11 +2397,8 @@ BEGIN
 
     IF force THEN
         PERFORM idem_store.close_leases(scope, key);
-    ELSIF spared > 0 THEN
-        RAISE WARNING object_in_use USING
-            MESSAGE = spared || CASE spared WHEN 1 THEN ' unfinished lease was kept' ELSE ' unfinished leases were kept' END,
-            DETAIL = 'An unfinished lease may be the only record of a charge.',
-            HINT = 'Finish it after idem_resume(), or pass force => true.';
+    ELSE
+        PERFORM idem_store.warn_of_leases(spared, 'Finish it after idem_resume(), or pass force => true.');
     END IF;
 END $$;
 
@@ -2411,6 +2419,7 @@ CREATE OR REPLACE FUNCTION idem_store.redact(scope text, key text, OUT changed b
 DECLARE
     may_run boolean := idem_store.is_repaired('idem_store.reservations') OR idem_store.check_restored();
     id record;
+    spared bigint := 0;
 BEGIN
     changed := 0;
     FOR id IN SELECT * FROM idem_store.ids_of(scope, key) LOOP
@@ -2418,11 +2427,16 @@ BEGIN
         WHERE k.scope = scope AND k.kind = id.id_kind AND k.key = id.id_key AND k.lapses_at IS NULL
           AND num_nonnulls(k.headers, k.body, k.body_binary, k.progress) > 0
           AND (k.kind <> 'step' OR k.expires_at <= clock_timestamp());
-        changed := changed + (FOUND AND id.id_kind <> 'step')::integer;
+        IF FOUND THEN
+            changed := changed + (id.id_kind <> 'step')::integer;
+        ELSIF (idem_store.find_key(scope, id.id_kind, id.id_key)).lapses_at IS NOT NULL THEN
+            spared := spared + 1;
+        END IF;
         IF id.id_kind = 'request' THEN
             PERFORM idem_store.redact_steps(scope, id.id_key);
         END IF;
     END LOOP;
+    PERFORM idem_store.warn_of_leases(spared, 'Call idem_redact() again when it has ended.');
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_forget(scope text, key text, force boolean DEFAULT false) RETURNS bigint
@@ -4413,7 +4427,7 @@ COMMENT ON FUNCTION idem_webhook_receive(text, text, jsonb, anycompatible, text[
 -- The move to the extension tells our functions from the application's by this list.
 CREATE OR REPLACE FUNCTION idem_store.portable_names() RETURNS name[]
     LANGUAGE sql STABLE RETURN
-    '{portable_names, owners_defaults, portable_version, setting_text, refuse_setting, parse_quantity, parse_lifetime, parse_size, parse_count, parse_switch, parse_url, ttl, event_ttl, max_payload_size, max_open_reservations, purge_batch_size, synchronous_replay, documentation_url, set_default, arg_required, refuse_name, is_name, arg_name, arg_text_array, refuse_status, is_status, arg_status, max_duration, arg_duration, arg_lifetime, refuse_size, type_of, payload_type, jsonb_size, arg_jsonb, jsonb_text, bytes_of, bytes_of, jsonb_bytes, payload_bytes, fits, fits, arg_payload, body_text, body_binary, result, in_progress, explain, invalid, too_large, blanks, is_http_token, arg_method, refuse_headers, header_line, header_value, header_members, parse_headers, parse_request_headers, cgi_name, header_lines, storable_headers, without_byte_order_mark, long_sum, canonical_exponent, canonical_number, canonical_string, canonical_escaped_string, canonical_scalar, canonical_by_levels, json_tokens, canonical_by_tokens, canonical_json, frame, frame, fingerprint_of, arg_fingerprint, downstream_key, idem_fingerprint, idem_downstream_key, idem_downstream_key, reservation_list, has_reserved, set_reservation_list, find_reservation, open_reservation, close_reservation, close_leases, current_key, refuse_commit, settle, check_reservation_closed, lock_for, may_keep_lock, lock_is_free, others_locks, microseconds, key_row, find_key, is_alive, is_completed, check_row, insert_key, try_lock_row, keeps_snapshot, check_snapshot, has_synchronous_standby, standby_must_have, far_future, steps_of, expire_steps, delete_steps, redact_steps, replay, stored_answer, grant_lease, refusal, reserve, reserve_until, look_up, hold_lease, complete, release, checkpoint, claim, import, executors, grantee_name, grantees, forget_lost_grants, apply_grants, close_tables, set_grant, check_call, is_granted, require_grant, may_write, require_owner, idem_grant, idem_revoke, seed_locks, always_fires, repair, is_repaired, finish_restore, check_restored, idem_reserve, idem_resume, idem_lookup, idem_complete, idem_release, idem_checkpoint, idem_current_key, idem_settle, idem_once, idem_import, ids_of, inspect, idem_inspect, abandoned, idem_abandoned, forget, forget_all, redact, idem_forget, idem_forget_scope, idem_reset, idem_redact, read_lease, list_leases, hand_back, save_step, read_steps, purge, idem_purge, drain, may_use_cron, purge_if_due, idem_purge_if_due, schedule_purge, status, idem_status, is_bare_key, parse_key_header, http_response, arg_target, idem_http_reserve, etag_pattern, arg_etag, matches_etag, idem_etag, idem_http_precondition, arg_vary, delta_seconds, cache_control, idem_http_cache_headers, normalized_header, idem_cache_key, providers, provider_names, kinds, arg_provider, decode_secret, arg_secrets, reject, delivered_lines, delivered_value, parse_signatures, form_decode, id_in_query, read_delivery, hmac, is_signed, check_age, verify, token_as_string, find_in_body, event_id, arg_raw_body, refuse_unverified, event_response, idem_webhook_verify, idem_webhook_receive, call_complete, call_settle, idem_http_final, delivery_headers, replayable_headers, http_complete, idem_http_complete, call_http_reserve, call_webhook_receive, call_reserve, call_resume, call_checkpoint, call_release, call_downstream_key, call_http_final, job_defaults, job_new_state, job_is_late, job_due_at, job_held, job_check_turn, job_check_answer, job_add_step, job_refusal, job_name, job_convert, job_take, job_reserve, job_start, job_due, job_claim, job_call, job_renew, job_enter, job_save, job_complete, job_next_try, job_fail, job_receive, job_list, idem_jobs, idem_job_steps, job_counts, job_counts_for_monitor, idem_job_counts, job_seize, job_reopen, idem_job_resolve, idem_job_retry, idem_job_cancel, portable_names}'
+    '{portable_names, owners_defaults, portable_version, setting_text, refuse_setting, parse_quantity, parse_lifetime, parse_size, parse_count, parse_switch, parse_url, ttl, event_ttl, max_payload_size, max_open_reservations, purge_batch_size, synchronous_replay, documentation_url, set_default, arg_required, refuse_name, is_name, arg_name, arg_text_array, refuse_status, is_status, arg_status, max_duration, arg_duration, arg_lifetime, refuse_size, type_of, payload_type, jsonb_size, arg_jsonb, jsonb_text, bytes_of, bytes_of, jsonb_bytes, payload_bytes, fits, fits, arg_payload, body_text, body_binary, result, in_progress, explain, invalid, too_large, blanks, is_http_token, arg_method, refuse_headers, header_line, header_value, header_members, parse_headers, parse_request_headers, cgi_name, header_lines, storable_headers, without_byte_order_mark, long_sum, canonical_exponent, canonical_number, canonical_string, canonical_escaped_string, canonical_scalar, canonical_by_levels, json_tokens, canonical_by_tokens, canonical_json, frame, frame, fingerprint_of, arg_fingerprint, downstream_key, idem_fingerprint, idem_downstream_key, idem_downstream_key, reservation_list, has_reserved, set_reservation_list, find_reservation, open_reservation, close_reservation, close_leases, current_key, refuse_commit, settle, check_reservation_closed, lock_for, may_keep_lock, lock_is_free, others_locks, microseconds, key_row, find_key, is_alive, is_completed, check_row, insert_key, try_lock_row, keeps_snapshot, check_snapshot, has_synchronous_standby, standby_must_have, far_future, steps_of, expire_steps, delete_steps, redact_steps, replay, stored_answer, grant_lease, refusal, reserve, reserve_until, look_up, hold_lease, complete, release, checkpoint, claim, import, executors, grantee_name, grantees, forget_lost_grants, apply_grants, close_tables, set_grant, check_call, is_granted, require_grant, may_write, require_owner, idem_grant, idem_revoke, seed_locks, always_fires, repair, is_repaired, finish_restore, check_restored, idem_reserve, idem_resume, idem_lookup, idem_complete, idem_release, idem_checkpoint, idem_current_key, idem_settle, idem_once, idem_import, ids_of, inspect, idem_inspect, abandoned, idem_abandoned, warn_of_leases, forget, forget_all, redact, idem_forget, idem_forget_scope, idem_reset, idem_redact, read_lease, list_leases, hand_back, save_step, read_steps, purge, idem_purge, drain, may_use_cron, purge_if_due, idem_purge_if_due, schedule_purge, status, idem_status, is_bare_key, parse_key_header, http_response, arg_target, idem_http_reserve, etag_pattern, arg_etag, matches_etag, idem_etag, idem_http_precondition, arg_vary, delta_seconds, cache_control, idem_http_cache_headers, normalized_header, idem_cache_key, providers, provider_names, kinds, arg_provider, decode_secret, arg_secrets, reject, delivered_lines, delivered_value, parse_signatures, form_decode, id_in_query, read_delivery, hmac, is_signed, check_age, verify, token_as_string, find_in_body, event_id, arg_raw_body, refuse_unverified, event_response, idem_webhook_verify, idem_webhook_receive, call_complete, call_settle, idem_http_final, delivery_headers, replayable_headers, http_complete, idem_http_complete, call_http_reserve, call_webhook_receive, call_reserve, call_resume, call_checkpoint, call_release, call_downstream_key, call_http_final, job_defaults, job_new_state, job_is_late, job_due_at, job_held, job_check_turn, job_check_answer, job_add_step, job_refusal, job_name, job_convert, job_take, job_reserve, job_start, job_due, job_claim, job_call, job_renew, job_enter, job_save, job_complete, job_next_try, job_fail, job_receive, job_list, idem_jobs, idem_job_steps, job_counts, job_counts_for_monitor, idem_job_counts, job_seize, job_reopen, idem_job_resolve, idem_job_retry, idem_job_cancel, portable_names}'
     ::name[];
 
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);

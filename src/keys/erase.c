@@ -52,7 +52,12 @@ redact_found(Erasure *erasure, IdemStore *store, IdemFound *found)
 {
 	IdemRow row = found->row;
 
-	if (idem_row_is_lease(&row) || !(idem_row_has_content(&row) || row.progress))
+	if (idem_row_is_lease(&row))
+	{
+		erasure->spared++;
+		return true;
+	}
+	if (!idem_row_has_content(&row) && !row.progress)
 		return true;
 
 	row.response = (IdemResponse){.status = row.response.status};
@@ -121,7 +126,9 @@ erase_and_return(FunctionCallInfo fcinfo, const char *scope, const char *key, Er
 							  erasure->spared,
 							  (long long) erasure->spared),
 				errdetail("An unfinished lease may be the only record of a charge."),
-				errhint("Finish it after idem_resume(), or pass force => true."));
+				erasure->erase == redact_found
+					? errhint("Call idem_redact() again when it has ended.")
+					: errhint("Finish it after idem_resume(), or pass force => true."));
 	return idem_return(fcinfo, idem_field(INT8OID, Int64GetDatum(erasure->erased)));
 }
 

@@ -1,6 +1,17 @@
 -- The functions that erase keys, or only their responses.  A job's steps go with its key, and are not
 -- counted.  A step that has expired may have lost its key to the purge, so that one is erased by itself.
 
+CREATE OR REPLACE FUNCTION idem_store.warn_of_leases(spared bigint, hint text) RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF spared > 0 THEN
+        RAISE WARNING object_in_use USING
+            MESSAGE = spared || CASE spared WHEN 1 THEN ' unfinished lease was kept' ELSE ' unfinished leases were kept' END,
+            DETAIL = 'An unfinished lease may be the only record of a charge.',
+            HINT = hint;
+    END IF;
+END $$;
+
 -- Erase a key in every kind or, without a key, a scope.  Return how many keys went.
 CREATE OR REPLACE FUNCTION idem_store.forget(scope text, key text, force boolean, OUT erased bigint)
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
@@ -27,11 +38,8 @@ BEGIN
 
     IF force THEN
         PERFORM idem_store.close_leases(scope, key);
-    ELSIF spared > 0 THEN
-        RAISE WARNING object_in_use USING
-            MESSAGE = spared || CASE spared WHEN 1 THEN ' unfinished lease was kept' ELSE ' unfinished leases were kept' END,
-            DETAIL = 'An unfinished lease may be the only record of a charge.',
-            HINT = 'Finish it after idem_resume(), or pass force => true.';
+    ELSE
+        PERFORM idem_store.warn_of_leases(spared, 'Finish it after idem_resume(), or pass force => true.');
     END IF;
 END $$;
 
@@ -49,6 +57,7 @@ CREATE OR REPLACE FUNCTION idem_store.redact(scope text, key text, OUT changed b
 #variable_conflict use_variable
 DECLARE
     id record;
+    spared bigint := 0;
 BEGIN
     changed := 0;
     FOR id IN SELECT * FROM idem_store.ids_of(scope, key) LOOP
@@ -56,11 +65,16 @@ BEGIN
         WHERE k.scope = scope AND k.kind = id.id_kind AND k.key = id.id_key AND k.lapses_at IS NULL
           AND num_nonnulls(k.headers, k.body, k.body_binary, k.progress) > 0
           AND (k.kind <> 'step' OR k.expires_at <= clock_timestamp());
-        changed := changed + (FOUND AND id.id_kind <> 'step')::integer;
+        IF FOUND THEN
+            changed := changed + (id.id_kind <> 'step')::integer;
+        ELSIF (idem_store.find_key(scope, id.id_kind, id.id_key)).lapses_at IS NOT NULL THEN
+            spared := spared + 1;
+        END IF;
         IF id.id_kind = 'request' THEN
             PERFORM idem_store.redact_steps(scope, id.id_key);
         END IF;
     END LOOP;
+    PERFORM idem_store.warn_of_leases(spared, 'Call idem_redact() again when it has ended.');
 END $$;
 
 CREATE OR REPLACE FUNCTION idem_forget(scope text, key text, force boolean DEFAULT false) RETURNS bigint
