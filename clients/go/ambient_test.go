@@ -223,6 +223,35 @@ func TestResultsAreThoseOfThePool(t *testing.T) {
 	equal(t, s.request(201, func(ctx context.Context) { equal(t, read(ctx), bare) }), 201)
 }
 
+// The race detector makes this test fail if two results share what pgx caches while it scans.
+func TestGoroutinesScanSideBySide(t *testing.T) {
+	admin := newShop(t)
+	must(admin.Exec(background, `CREATE TYPE state AS ENUM ('due', 'paid'); CREATE TYPE bill AS (state state)`))
+	defer admin.Exec(background, "DROP TYPE bill, state")
+	s := newShop(t, func(c *pgxpool.Config) {
+		c.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+			types, err := conn.LoadTypes(ctx, []string{"state", "_state", "bill"})
+			conn.TypeMap().RegisterTypes(types)
+			return err
+		}
+	})
+	equal(t, s.request(201, func(ctx context.Context) {
+		var group sync.WaitGroup
+		for _, want := range []string{"due", "paid"} {
+			row := s.QueryRow(ctx, "SELECT inet '192.0.2.1', s, ARRAY[s], ROW(s)::bill FROM CAST($1 AS state) AS s", want)
+			group.Go(func() {
+				var address sql.NullString
+				var state string
+				var states []string
+				var bill struct{ State string }
+				check(row.Scan(&address, &state, &states, &bill))
+				equal(t, []string{address.String, state, states[0], bill.State}, []string{"192.0.2.1/32", want, want, want})
+			})
+		}
+		group.Wait()
+	}), 201)
+}
+
 func TestBatchesAndCopiesJoin(t *testing.T) {
 	s := newShop(t)
 	work := func(ctx context.Context) {

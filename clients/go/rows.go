@@ -27,8 +27,6 @@ func (s *session) buffer(rows pgx.Rows, err error) (*bufferedRows, error) {
 	}
 	defer rows.Close()
 	buffered := &bufferedRows{types: s.conn.TypeMap(), fields: slices.Clone(rows.FieldDescriptions())}
-	// This builds the map's one lazy index, after which scanning only reads the map.
-	buffered.types.TypeForValue(nil)
 	for rows.Next() {
 		row := slices.Clone(rows.RawValues())
 		for i := range row {
@@ -36,8 +34,45 @@ func (s *session) buffer(rows pgx.Rows, err error) (*bufferedRows, error) {
 		}
 		buffered.rest = append(buffered.rest, row)
 	}
+	if len(buffered.rest) > 0 {
+		buffered.types = ownTypes(buffered.types, buffered.fields)
+	}
 	buffered.tag = rows.CommandTag()
 	return buffered, rows.Err()
+}
+
+// ownTypes copies a connection's types for one result. Scanning writes to their caches, and by
+// then another goroutine may be using the connection.
+func ownTypes(shared *pgtype.Map, fields []pgconn.FieldDescription) *pgtype.Map {
+	types := shared.Copy()
+	types.TryWrapScanPlanFuncs = shared.TryWrapScanPlanFuncs
+	for _, field := range fields {
+		if t, ok := types.TypeForOID(field.DataTypeOID); ok {
+			ownEnums(types, t)
+		}
+	}
+	return types
+}
+
+// ownEnums gives each enum in t a new codec, because that has a cache too.
+func ownEnums(types *pgtype.Map, t *pgtype.Type) *pgtype.Type {
+	own := *t
+	switch codec := t.Codec.(type) {
+	case *pgtype.EnumCodec:
+		own.Codec = new(pgtype.EnumCodec)
+	case *pgtype.ArrayCodec:
+		own.Codec = &pgtype.ArrayCodec{ElementType: ownEnums(types, codec.ElementType), Delimiter: codec.Delimiter}
+	case *pgtype.CompositeCodec:
+		fields := slices.Clone(codec.Fields)
+		for i := range fields {
+			fields[i].Type = ownEnums(types, fields[i].Type)
+		}
+		own.Codec = &pgtype.CompositeCodec{Fields: fields}
+	default:
+		return t
+	}
+	types.RegisterType(&own)
+	return &own
 }
 
 func (r *bufferedRows) Close()                                       { r.rest = nil }
