@@ -28,6 +28,8 @@ func (db *DB) placeOf(ctx context.Context) place {
 	p, _ := ctx.Value(placeKey{db}).(place)
 	if p.lease != nil && p.lease.begun.Load() {
 		p = place{tx: p.lease.tx.Load()}
+	} else if p.lease != nil && p.lease.completed.Load() {
+		p.lease = nil
 	}
 	for p.tx != nil && p.tx.state.Load() == committed {
 		p.tx = p.tx.parent
@@ -120,9 +122,12 @@ func (db *DB) Outside(ctx context.Context, work func(context.Context) error) err
 
 // AfterCommit has work run in a goroutine once the transaction of ctx has really committed, and
 // never if it rolls back. If ctx has no transaction, work starts now. A crash can lose it.
+// Between a job's steps nothing commits, so there it ends the attempt with an error.
 func (db *DB) AfterCommit(ctx context.Context, work func(context.Context)) {
 	hook := func() { db.later(ctx, work) }
-	if t := db.placeOf(ctx).tx; t == nil || t.turn != nil || !t.addHook(hook) {
+	if p := db.placeOf(ctx); p.lease != nil {
+		_ = p.lease.stop(errors.New("idempotency: AfterCommit has no commit to wait for between steps; call Lease.Begin first"))
+	} else if p.tx == nil || p.tx.turn != nil || !p.tx.addHook(hook) {
 		hook()
 	}
 }

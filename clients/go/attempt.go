@@ -38,6 +38,7 @@ func (l *Lease) run(ctx context.Context, timeout time.Duration) ending {
 	if ours == nil && err == nil && ctx.Err() == nil && l.final(response) {
 		if ours = l.complete(response); ours == nil {
 			stop()
+			l.completed.Store(true)
 			return ending{outcome: "completed", response: response}
 		}
 	}

@@ -69,6 +69,37 @@ func TestBetweenStepsAJobOnlyReads(t *testing.T) {
 	})
 }
 
+func TestAfterCommitBetweenStepsEndsTheAttempt(t *testing.T) {
+	s := newShop(t)
+	var hooks atomic.Int64
+	for key, want := range map[string]int{"between": 500, "begun": 204} {
+		equal(t, s.send(s.leased(job{Name: "order", Run: func(ctx context.Context, l *lease, _ string) (*response, error) {
+			if key == "begun" {
+				check(l.Begin(ctx))
+			}
+			s.AfterCommit(ctx, func(context.Context) { hooks.Add(1) })
+			return nil, nil
+		}}), key, "").Code, want)
+	}
+	s.Close()
+	equal(t, hooks.Load(), 1)
+	equal(t, strings.Count(s.logged(), "call Lease.Begin first"), 1)
+}
+
+func TestAJobsLeftoverCodeGetsThePoolOnlyAfterItHasCompleted(t *testing.T) {
+	s := newShop(t)
+	leftBy := func(key string, failure error) (left context.Context) {
+		s.send(s.leased(job{Name: "order", Run: func(ctx context.Context, _ *lease, _ string) (*response, error) {
+			left = context.WithoutCancel(ctx)
+			return nil, failure
+		}}), key, "")
+		return left
+	}
+	mentions(t, s.pay(leftBy("a", errFailed), "failed"), "canceled")
+	equal(t, s.pay(leftBy("b", nil), "completed"), nil)
+	s.hasPaid("completed")
+}
+
 func TestStepsInGoroutinesTakeTurns(t *testing.T) {
 	s := newShop(t)
 	var running, calls atomic.Int64

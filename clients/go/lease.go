@@ -25,9 +25,10 @@ type Lease struct {
 	final       func(*Response) bool
 	ctx         context.Context // ends at the timeout, and leads to the pool
 
-	turn  chan struct{}               // held by the step that is running
-	tx    atomic.Pointer[transaction] // the latest
-	begun atomic.Bool                 // tx stays open for the response
+	turn      chan struct{}               // held by the step that is running
+	tx        atomic.Pointer[transaction] // the latest
+	begun     atomic.Bool                 // tx stays open for the response
+	completed atomic.Bool                 // the final response has committed
 
 	mutex    sync.Mutex
 	saved    map[string]string // the results of earlier attempts, by step
