@@ -19,7 +19,7 @@ func main() {
 	if _, err := db.Install(ctx); err != nil {
 		log.Fatal(err)
 	}
-	if _, err := db.Exec(ctx, "CREATE TABLE IF NOT EXISTS payments (id serial, amount integer)"); err != nil {
+	if _, err := db.Exec(ctx, "CREATE TABLE IF NOT EXISTS payments (id serial, amount integer, charge text)"); err != nil {
 		log.Fatal(err)
 	}
 
