@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from harness import wait_until
 from pg_idempotency import UsageError
+from pg_idempotency.fastapi import Idempotency
 from sites import Payment, Site, insert
 
 
@@ -207,6 +208,30 @@ def test_a_worker_in_the_lifespan_finishes_a_job(site, notes):
         assert send().status_code == 503
         wait_until(notes)
     assert (send().status_code, notes()) == (204, ["paid"])
+
+
+@pytest.mark.parametrize("site", ["psycopg"], indirect=True)
+@pytest.mark.parametrize("has_session", [False, True])
+def test_a_job_gets_the_same_kind_of_handle_in_the_worker(site, has_session):
+    class Own(Session):
+        pass
+
+    def session():
+        with Own(site.engine) as db:
+            yield db
+
+    def work(lease):
+        kinds.append(type(lease.begin()))
+        return JSONResponse({}, 503 if lease.attempt == 1 else 201)
+
+    kinds = []
+    site.idempotency = Idempotency(engine=site.engine, session=session if has_session else None,
+                                   sessionmaker=Own, scope=lambda: "alice")
+    site.app.post("/")(site.idempotency.leased("charge", work)(lambda: site.save()))
+    with site.idempotency.worker(interval="20 ms"):
+        assert site.client.post("/", headers={"Idempotency-Key": "k"}).status_code == 503
+        wait_until(lambda: len(kinds) == 2)
+    assert kinds == [Own if has_session else type(site.engine)] * 2
 
 
 @pytest.mark.parametrize("site", ["asyncpg"], indirect=True)

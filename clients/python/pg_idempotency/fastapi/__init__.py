@@ -19,8 +19,8 @@ from ..coroutines import run_now
 from ..errors import UsageError
 from ..jobs import Finished, Job, Worker, finish_due, serving
 from ..options import CommonOptions, Duration, Options, Route, Secrets, Webhook
+from ..sqlalchemy.detached import detached, plain_session
 from ..sqlalchemy.engines import Junction
-from ..sqlalchemy.detached import with_new_session
 from ..sqlalchemy.transaction import EngineTransaction
 from .application import protect
 from .exchange import Context, FastapiExchange, from_fastapi
@@ -35,17 +35,20 @@ WRONG_KIND = "use def with a Session, and async def with an AsyncSession"
 class Idempotency:
     """The wrappers, for an application's engine or its dependency for a session, or both.
 
-    scope is the dependency that gives the caller.  Other options are the default for each route.
+    scope is the dependency that gives the caller.  sessionmaker stands in for the session's
+    dependency in the worker and the inbox.  Other options are the default for each route.
     """
 
     def __init__(self, *, session: Callable[..., Any] | None = None, engine: Any = None,
                  scope: Callable[..., Any] | None = None, test_mode: bool = False,
+                 sessionmaker: Callable[..., Any] = plain_session,
                  **defaults: Unpack[Options]) -> None:
         if session is None and engine is None:
             raise UsageError("give engine, or session: the dependency that gives the session")
         if engine is not None:
             Junction.of(getattr(engine, "sync_engine", engine))
         self.session, self.engine, self.scope, self.test_mode = session, engine, scope, test_mode
+        self.sessionmaker = sessionmaker if session else None
         self.defaults = defaults
         self.jobs: dict[str, Job] = {}
         self.wrappers: list[Any] = []
@@ -83,7 +86,7 @@ class Idempotency:
 
         def decorate(work: Callable[[Any], Any]) -> Any:
             job = Job(name, work, from_fastapi, route, lease, deadline).register(self.jobs)
-            serve = serving(job, lambda transaction: with_new_session(transaction.bind))
+            serve = serving(job, lambda transaction: detached(transaction.bind, self.sessionmaker))
 
             # The endpoint is never called, but FastAPI reads its parameters.
             endpoint = functools.update_wrapper(functools.partial(work), work)
@@ -91,21 +94,21 @@ class Idempotency:
             return self._wrap(route, None, serve)(endpoint)
         return decorate
 
-    async def finish_abandoned_async(self, session: object) -> list[Finished]:
+    async def finish_abandoned_async(self, session: object = None) -> list[Finished]:
         """As finish_abandoned(), with an AsyncSession."""
         return await finish_due(self.jobs, lambda route: contextlib.nullcontext(
             EngineTransaction(route, self.test_mode, self.engine, [session])))
 
-    def finish_abandoned(self, session: object) -> list[Finished]:
-        """Try each job that is due, once."""
+    def finish_abandoned(self, session: object = None) -> list[Finished]:
+        """Try each job that is due, once.  Give a session if the wrappers have one."""
         return run_now(self.finish_abandoned_async(session))
 
     def worker(self, engine: Any = None, *, concurrency: int = 4,
                interval: Duration = "1 s") -> Worker:
-        """A worker that finishes jobs until it is stopped, each with a session of its own."""
+        """A worker that finishes jobs until it is stopped."""
         if not (engine := engine or self.engine):
             raise UsageError("give the worker the engine")
-        return Worker(self.jobs, with_new_session(engine), concurrency, interval,
+        return Worker(self.jobs, detached(engine, self.sessionmaker), concurrency, interval,
                       engine.dialect.is_async)
 
     def _wrap(self, route: Route, scope: Callable[..., Any] | None,

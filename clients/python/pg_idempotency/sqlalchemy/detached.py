@@ -1,7 +1,7 @@
 """Transactions for a job that runs with no request around it."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from sqlalchemy.orm import Session
@@ -12,19 +12,25 @@ from ..options import Route
 from .transaction import EngineTransaction
 
 
-def with_new_session(engine: Any) -> Open:
-    engine = getattr(engine, "sync_engine", engine)
+def plain_session(bind: Any) -> object:
+    if not bind.dialect.is_async:
+        return Session(bind)
+    from sqlalchemy.ext.asyncio import AsyncSession
+    return AsyncSession(bind, expire_on_commit=False)
+
+
+def detached(engine: Any, sessionmaker: Callable[..., Any] | None) -> Open:
+    """A job's handle is a new session or, if there is no sessionmaker, the engine."""
+    if engine.dialect.is_async and not hasattr(engine, "sync_engine"):
+        from sqlalchemy.ext.asyncio import AsyncEngine
+        engine = AsyncEngine(engine)
 
     @contextlib.asynccontextmanager
     async def open(route: Route) -> AsyncIterator[EngineTransaction]:
-        session: Any
-        if engine.dialect.is_async:
-            from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
-            session = AsyncSession(AsyncEngine(engine), expire_on_commit=False)
-        else:
-            session = Session(engine)
+        sessions = [sessionmaker(bind=engine)] if sessionmaker else []
         try:
-            yield EngineTransaction(route, False, engine, [session])
+            yield EngineTransaction(route, False, engine, sessions)
         finally:
-            await resolved(session.close())
+            for session in sessions:
+                await resolved(session.close())
     return open
