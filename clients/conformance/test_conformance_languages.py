@@ -61,7 +61,10 @@ def test_a_key_replays_in_every_language(app, site, other):
     for key, (target, body, _, _) in REQUESTS.items():
         first, again = (each.send(body, target, idempotency_key=key) for each in (app, other))
         assert first.status == 201 and again.repeats(first), key
-        for header in "content-type", "location", "link":
+        # Tomcat writes no space before a charset, whatever it is given.
+        types = {each.headers.get("content-type", "").replace("; ", ";") for each in (first, again)}
+        assert len(types) == 1, key
+        for header in "location", "link":
             assert again.headers.get(header) == first.headers.get(header), key
     assert len(site.notes()) == len(REQUESTS)
 
