@@ -68,6 +68,7 @@ class Client:
         self.wire: Wire | None = None
         self.node = ""
         self.level = ""
+        self.began = 0.0
         self.excused: set[str] = set()  # errors that the current attempt has asked for
 
     def chance(self, probability: float) -> bool:
@@ -89,6 +90,9 @@ class Client:
         self.history.stuck.append(f"{key} had no response in {PATIENCE} s")
 
     def note(self, key: Key, error: Failed) -> None:
+        # Sharded keys refuse a completion that comes later than the ttl.
+        if self.history.leeway.shards and time.monotonic() - self.began > key.ttl:
+            self.excused.add("54000")
         if self.wire or error.sqlstate != DISCONNECTED:
             expected = error.sqlstate in FAULTS | self.excused or (
                 self.history.leeway.shards and bool(WORKER_FAULT.search(error.message)))
@@ -122,6 +126,7 @@ class Client:
                 raise
             self.wire = wire
         self.level = self.random.choice(ISOLATION)
+        self.began = time.monotonic()
         leeway = self.history.leeway
         self.excused = set()
         if self.level != "READ COMMITTED" and (key.kind == "lease" or leeway.snapshots):

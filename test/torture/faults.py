@@ -31,8 +31,9 @@ CLIENTS = "FROM pg_stat_activity WHERE application_name = 'client'"
 class Servers(abc.ABC):
     # In turn, so that even a short run has one of each.
     CRASHES: tuple[str, ...]
-    # A pattern for the warnings in a log that the faults explain.
-    WARNINGS = "is not a PostgreSQL"
+    # A pattern for the warnings in a log that the faults explain.  A redaction warns if its key has
+    # expired meanwhile, and has been leased again.
+    WARNINGS = "is not a PostgreSQL|unfinished lease was kept"
     KEYS = "idem_store.keys"
     LEEWAY = Leeway()
 
