@@ -113,7 +113,7 @@ export function reserveRequest(
            current_setting('synchronous_standby_names') <> '' AS standby
     FROM idem_http_reserve(${scope}, ${method}, ${target}, ${header}, ${content}::bytea,
                            ${required}, ${interval(ttl)}::text::interval,
-                           ${interval(wait)}::text::interval)`;
+                           ${interval(wait)}::text::interval, NULL)`;
 }
 
 /** A webhook's request as the database is told of it. `headers` is JSON. */
