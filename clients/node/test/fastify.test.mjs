@@ -68,7 +68,9 @@ for (const [way, fail] of Object.entries(FAILURES)) {
   });
 }
 
-test("Fastify's own timeout rolls back", async () => {
+const skip = process.env.OLDEST;
+
+test("Fastify's own timeout rolls back", { skip }, async () => {
   const post = await serve(async (request, reply, db) => await pay(db) && gate(),
                            { handlerTimeout: 500 });
   assert.equal((await post()).statusCode, 503);
@@ -76,7 +78,7 @@ test("Fastify's own timeout rolls back", async () => {
   assert.deepEqual(await notes(), []);
 });
 
-test('a request that timed out while it waited for a connection does not run', async () => {
+test('a request that timed out in the queue for a connection never runs', { skip }, async () => {
   const pool = newPool({ max: 1 });
   const taken = await pool.connect();
   let runs = 0;

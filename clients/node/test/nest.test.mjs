@@ -11,7 +11,7 @@ import {
 import { NestFactory } from '@nestjs/core';
 import { DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
 import { IDEMPOTENCY_OPTIONS, Idempotent } from 'pg-idempotency/nest';
-import { mergeMap } from 'rxjs';
+import { mergeMap } from 'rxjs/operators';
 
 import { gate, isReplay, newPool, notes, options, pay, request, stateOfKey } from './shared.mjs';
 

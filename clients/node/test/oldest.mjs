@@ -21,6 +21,7 @@ export function resolve(name, context, next) {
 
 if (isMainThread) {
   register(import.meta.url);
+  process.env.OLDEST = 'The oldest declared version lacks this feature.';
 
   // That hook does not see the package's own calls of require().
   const { require } = Module.prototype;

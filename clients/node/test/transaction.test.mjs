@@ -28,7 +28,8 @@ function countingPool(pipeline) {
 }
 
 for (const [pipeline, first, replay] of [[true, 3, 2], [false, 5, 3]]) {
-  test(`with pipeline: ${pipeline}, a payment is ${first} round trips`, async () => {
+  const skip = pipeline && process.env.OLDEST;
+  test(`with pipeline: ${pipeline}, a payment is ${first} round trips`, { skip }, async () => {
     const counting = countingPool(pipeline);
     const route = idempotent({ ...options, pool: counting }, payment);
     assert.equal((await route(request())).status, 201);
