@@ -19,9 +19,9 @@ SUITES = sorted(path.name.split(".")[0] for path in PACKAGE.glob("test/*.test.mj
 ON_BOTH_EDITIONS = {"ambient", "install", "once", "transaction"}
 SLOW = {"hosts"}
 
-# What the oldest declared versions are tested by, less the features that they did not have yet.
+# What the oldest declared versions are tested by, and how many of those tests need later versions.
 ON_OLDEST = ["ambient", "express", "fastify", "fetch", "nest", "transaction"]
-NOT_YET = "pipeline: true, a payment|Fastify's own timeout|timed out while it waited"
+NOT_YET = 3
 
 
 def libraries():
@@ -65,8 +65,7 @@ def test_the_oldest_declared_versions(environment):
         oldest = locked.get(f"node_modules/{name}-oldest") or locked[f"node_modules/{name}"]
         assert re.fullmatch(re.escape(declared[name][2:]) + r"(\.0)*", oldest["version"])
 
-    assert npm_test(ON_OLDEST, environment, "--import=./test/oldest.mjs",
-                    f"--test-name-pattern=^(?!.*({NOT_YET}))") == NOT_YET.count("|") + 1
+    assert npm_test(ON_OLDEST, environment, "--import=./test/oldest.mjs") == NOT_YET
 
 
 def test_typescript_accepts_the_usual_calls():
@@ -94,7 +93,8 @@ def application(request, tmp_path_factory):
         return new_application(folder, *folder.glob("*.tgz"))
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    return new_application(folder, f"git+{ROOT.as_uri()}#path:clients/node")
+    commit = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
+    return new_application(folder, f"git+{ROOT.as_uri()}#{commit}::path:clients/node")
 
 
 def test_the_readmes_example_runs(application, server, environment, edition):
