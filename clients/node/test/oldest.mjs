@@ -26,6 +26,10 @@ if (isMainThread) {
   // That hook does not see the package's own calls of require().
   const { require } = Module.prototype;
   Module.prototype.require = function (name) {
+    // That version of Nest's adapter uses this without declaring it, and would get Express 4's.
+    if (name === 'path-to-regexp' && this.path.includes('@nestjs/platform-express/adapters')) {
+      return createRequire(createRequire(libraries).resolve('@nestjs/core'))(name);
+    }
     const isOurs = this.path.startsWith(`${dirname(import.meta.dirname)}/dist`);
     return isOurs && oldestOf(name) ? createRequire(libraries)(name) : require.call(this, name);
   };
