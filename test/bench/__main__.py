@@ -11,7 +11,7 @@ from . import chart
 from .tools import Figure
 
 PARTS = ["keys", "payments", "life", "purge", "scale", "import", "citus", "cache", "payloads",
-         "portable", "jobs", "packages", "packages.jobs"]
+         "portable", "jobs", "packages", "packages.jobs", "packages.python_jobs"]
 
 
 def run_part(installation: Installation, part: str) -> list[Figure]:

@@ -55,7 +55,7 @@ def frameworks(folder: Path) -> list[Framework]:
                   [*USUAL, ("the package, a handler that uses the pool", "extension", "/ambient"),
                    ("the package, with no prepared statements", "extension", "/unprepared"),
                    ("the package, without pipelining", "extension", "/unpipelined"),
-                   ("`@node-idempotency/core` on Redis", "extension", "/redis")], target=0.9),
+                   ("`@node-idempotency/core` on Redis", "extension", "/redis")], target=0.88),
         Framework("Go, pgx", [go_shop(folder)], USUAL),
         Framework("Django", gunicorn,
                   [*USUAL, ("the package, inside `ATOMIC_REQUESTS`", "extension", "/nested")]),
