@@ -22,6 +22,7 @@ import org.springframework.context.expression.MethodBasedEvaluationContext;
 import org.springframework.core.DefaultParameterNameDiscoverer;
 import org.springframework.core.ParameterNameDiscoverer;
 import org.springframework.core.annotation.AnnotatedElementUtils;
+import org.springframework.expression.EvaluationException;
 import org.springframework.expression.Expression;
 import org.springframework.expression.common.LiteralExpression;
 import org.springframework.expression.spel.standard.SpelExpressionParser;
@@ -124,7 +125,13 @@ final class Route {
     }
 
     String scope(HeldRequest root, Object[] arguments) {
-        Object value = evaluate(scope, root, arguments, Map.of());
+        Object value;
+        try {
+            value = evaluate(scope, root, arguments, Map.of());
+        } catch (EvaluationException e) {
+            throw new IllegalStateException("The scope of " + name + " is the expression " + scope.getExpressionString()
+                    + ", which failed. The caller may not have logged in, or a fixed scope may lack its quotes.", e);
+        }
         // Another object's text may be the same for all callers, or differ between the tries of one.
         Assert.state((value instanceof CharSequence || value instanceof Number || value instanceof UUID)
                 && !value.toString().isEmpty(),

@@ -303,7 +303,8 @@ class HandlerTest extends ServedTest {
     }
 
     @ParameterizedTest
-    @CsvSource({"misspelt, has no argument #misspelt", "object, must be text that is not empty"})
+    @CsvSource({"misspelt, has no argument #misspelt", "object, must be text that is not empty",
+        "unquoted, is the expression alice"})
     void anExpressionThatCouldMixUpRequestsFails(String route, String message, CapturedOutput log) {
         Trials.handler = () -> payments.pay(5);
         assertThat(post("/trials/" + route, order(5)).statusCode()).isEqualTo(500);

@@ -62,6 +62,12 @@ class Trials {
         return handler.call();
     }
 
+    @Idempotent(scope = "alice")
+    @PostMapping("/unquoted")
+    Object unquoted() throws Exception {
+        return handler.call();
+    }
+
     @Idempotent(scope = "userPrincipal")
     @PostMapping("/object")
     Object object() throws Exception {
