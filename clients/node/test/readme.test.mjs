@@ -14,7 +14,7 @@ import { GITHUB, jobRow, signed } from './jobs.mjs';
 import { gateway } from './readme/stripe.mjs';
 import { app, builds, mailer } from './readme/yours.mjs';
 import {
-  created, isReplay, key, library, notes, options, pay, request, until,
+  created, isReplay, key, library, listen, notes, options, pay, request, until,
 } from './shared.mjs';
 
 const README = readFileSync(new URL('../README.md', import.meta.url), 'utf8');
@@ -85,11 +85,12 @@ test('Hono', async () => {
 
 test('a gateway', async (t) => {
   const log = t.mock.method(console, 'error', () => undefined);
-  const { POST, worker } = await example('orders.mjs');
+  const { app: shop, worker } = await example('orders.mjs');
   t.after(worker.stop);
+  const post = await listen(t, shop);
   async function order(key, card, amount = 4200) {
     const body = JSON.stringify({ amount, card });
-    const response = await POST(request(body, { 'idempotency-key': key }));
+    const response = await post(body, { 'idempotency-key': key }, '/orders');
     return [response.status, await response.json()];
   }
 
