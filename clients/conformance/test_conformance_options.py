@@ -57,3 +57,21 @@ def test_once_is_undone_with_its_transaction(app, site, switch):
     assert once(app, do=switch).status >= 500
     assert (site.notes(), site.stored()) == ([], None)
     assert once(app).status == 200
+
+
+@pytest.mark.cores
+def test_once_needs_none_of_our_functions_on_the_search_path(app, site):
+    """A handler that serves a tenant may have set a path that leaves out our schema."""
+    def move(source, target):
+        for (function,) in site.db.execute(
+                """SELECT oid::regprocedure::text FROM pg_proc
+                   WHERE proname IN ('idem_reserve', 'idem_http_final')
+                     AND pronamespace = %s::regnamespace""", (source,)).fetchall():
+            site.db.execute(f"ALTER FUNCTION {function} SET SCHEMA {target}")
+
+    site.db.execute("CREATE SCHEMA IF NOT EXISTS elsewhere")
+    move("public", "elsewhere")
+    try:
+        assert [once(app).status, once(app).status, site.notes()] == [200, 200, ["rent"]]
+    finally:
+        move("elsewhere", "public")

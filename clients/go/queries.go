@@ -19,7 +19,7 @@ const (
 
 	sqlReserve  = selectReservation + `idem_http_reserve($1, $2, $3, $4, $5::bytea, $6, $7, $8)`
 	sqlWebhook  = selectReservation + `idem_webhook_receive($1, $2, $3, $4::bytea, $5, $6, $7, $8)`
-	sqlOnce     = selectResult + `NULL::text FROM idem_reserve($1, $2, $3::bytea, $4, $5, $6)`
+	sqlOnce     = selectResult + `NULL::text FROM idem_store.once_reserve($1, $2, $3::bytea, $4, $5, $6)`
 	sqlComplete = `SELECT idem_store.http_complete($2, $3, $4, $5, $6)` + asRole
 	sqlSettle   = `SELECT idem_store.call_settle()`
 	sqlPurge    = `SELECT idem_purge_if_due()`

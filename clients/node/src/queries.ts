@@ -163,8 +163,9 @@ export function reserveOnce(
 ): Required<Statement> {
   return sql`
     SELECT outcome, status, headers::text, body, body_binary, retry_after
-    FROM idem_reserve(${scope}, ${key}, ${request}::bytea, ${operation},
-                      ${interval(ttl)}::text::interval, ${interval(wait)}::text::interval)`;
+    FROM idem_store.once_reserve(
+      ${scope}, ${key}, ${request}::bytea, ${operation},
+      ${interval(ttl)}::text::interval, ${interval(wait)}::text::interval)`;
 }
 
 export function completeOnce(scope: string, key: string, json: Buffer): Required<Statement> {

@@ -97,8 +97,11 @@ def receive(scope: str, provider: str, headers: str, body: bytes, secrets: list[
 
 def reserve_plain(scope: str, key: str, request: bytes, operation: str, ttl: str | None,
                   wait: str | None) -> Statement:
-    return reservation("""idem_reserve(scope, $2::text, $3::bytea, $4::text, $5::text::interval,
-                              $6::text::interval)""", scope, key, request, operation, ttl, wait)
+    return Statement(f"""SELECT {RESULT}, $1::text AS scope,
+                                pg_catalog.current_setting('role') AS role
+                         FROM idem_store.once_reserve($1::text, $2::text, $3::bytea, $4::text,
+                                                      $5::text::interval, $6::text::interval)""",
+                     (scope, key, request, operation, ttl, wait))
 
 
 def complete(scope: str, key: str, status: int, body: bytes, headers: str, role: str) -> Statement:

@@ -15,7 +15,8 @@ final class Queries {
     static final String RESERVE = RESERVES + "idem_http_reserve(?, ?, ?, ?, ?::bytea, ?, ?::interval, ?::interval)";
     static final String RECEIVE = RESERVES
             + "idem_webhook_receive(?, ?, ?::jsonb, ?::bytea, ?::text[], ?, ?::interval, ?::interval)";
-    static final String ONCE = "SELECT *," + OPENS + " FROM idem_reserve(?, ?, ?::bytea, ?, ?::interval, ?::interval)";
+    static final String ONCE = "SELECT *," + OPENS
+            + " FROM idem_store.once_reserve(?, ?, ?::bytea, ?, ?::interval, ?::interval)";
     static final String COMPLETE = "SELECT idem_store.http_complete(?, ?, ?, ?::bytea, ?::jsonb)" + CLOSES;
     static final String RESTORE_ROLE = "SELECT 1" + CLOSES;
     static final String ISOLATE = "SET TRANSACTION ISOLATION LEVEL ";
