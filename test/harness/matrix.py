@@ -1,4 +1,4 @@
-"""Run the suites on every supported major version, which micromamba gets from conda-forge."""
+"""Run the suites on the other supported major versions, which micromamba gets from conda-forge."""
 
 import os
 import re
@@ -28,7 +28,11 @@ def main() -> int:
     totals = {"passed": 0, "failed": 0, "skipped": 0}
     status = 0
     print("The packages' suites are left out: make test runs them.")
+    own = run(os.environ.get("PG_CONFIG", "pg_config"), "--version")
     for version in VERSIONS:
+        if re.match(rf"PostgreSQL {version}\b", own):
+            print(f"PostgreSQL {version} is left out: make test runs on it.")
+            continue
         print(f"PostgreSQL {version}", flush=True)
         done = subprocess.run([sys.executable, "-m", "pytest", *sys.argv[1:]], cwd=ROOT, text=True,
                               env={**os.environ, "PG_CONFIG": pg_config_of(version),
