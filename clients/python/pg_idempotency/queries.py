@@ -66,7 +66,8 @@ def writing_functions(names: list[str]) -> Statement:
                           AND pronamespace <> 'pg_catalog'::regnamespace""", (names,))
 
 
-def reservation(call: str, scope: str, *arguments: object) -> Statement:
+def reservation(call: str, scope: str, *arguments: object,
+                final: str = "idem_http_final()") -> Statement:
     """Select an idem_result, with the scope, the final statuses and the role.
 
     The call names the scope "scope", and its other arguments from $2 on.
@@ -75,7 +76,7 @@ def reservation(call: str, scope: str, *arguments: object) -> Statement:
     if isinstance(scope, UserScope):
         arguments += (scope.tables,)
         given = USER_SCOPE.format(tables=len(arguments) + 1)
-    return Statement(f"""SELECT {RESULT}, scope, idem_http_final()::text AS final,
+    return Statement(f"""SELECT {RESULT}, scope, {final}::text AS final,
                                 pg_catalog.current_setting('role') AS role
                          FROM (SELECT {given} AS scope) AS given, {call}""",
                      (str(scope), *arguments))
@@ -97,11 +98,10 @@ def receive(scope: str, provider: str, headers: str, body: bytes, secrets: list[
 
 def reserve_plain(scope: str, key: str, request: bytes, operation: str, ttl: str | None,
                   wait: str | None) -> Statement:
-    return Statement(f"""SELECT {RESULT}, $1::text AS scope,
-                                pg_catalog.current_setting('role') AS role
-                         FROM idem_store.once_reserve($1::text, $2::text, $3::bytea, $4::text,
-                                                      $5::text::interval, $6::text::interval)""",
-                     (scope, key, request, operation, ttl, wait))
+    """It asks for no final statuses, as the caller's search path may not reach their function."""
+    return reservation("""idem_store.once_reserve(scope, $2::text, $3::bytea, $4::text,
+                              $5::text::interval, $6::text::interval)""",
+                       scope, key, request, operation, ttl, wait, final="NULL")
 
 
 def complete(scope: str, key: str, status: int, body: bytes, headers: str, role: str) -> Statement:

@@ -12,7 +12,7 @@ from django.test import override_settings
 
 from django_site import ALICE, api, execute, insert, is_replay, needs_psycopg3, pay, serve
 from pg_idempotency import UsageError, after_commit, once, outside, purging
-from pg_idempotency.django import idempotent, webhook
+from pg_idempotency.django import idempotent, user_scope, webhook
 
 # These need the settings when they are imported.
 from django.contrib.auth.models import User
@@ -131,6 +131,22 @@ def test_the_default_scope_keeps_tenants_apart_and_is_plain_for_one_schema(db, t
         assert db.execute("SELECT key FROM idem_inspect('user-1')").fetchall() == [("k",)]
 
         db.execute(f"CREATE SCHEMA b CREATE TABLE {table} ()")
+        assert [send(headers={"X-Tenant": name}).json() for name in "baba"] == [["b"], ["a"]] * 2
+    finally:
+        db.execute("DROP SCHEMA IF EXISTS a, b CASCADE")
+
+
+def test_once_keeps_tenants_apart_under_the_default_scope(db):
+    def view(request):
+        with transaction.atomic():
+            result = once(connection, scope=user_scope(request), key="m", request="",
+                          work=lambda: execute("SELECT current_schema")[0])
+        return JsonResponse(result.value, safe=False)
+
+    send = serve(as_user_1(view))
+    try:
+        for name in "ab":
+            db.execute(f"CREATE SCHEMA {name} CREATE TABLE auth_user ()")
         assert [send(headers={"X-Tenant": name}).json() for name in "baba"] == [["b"], ["a"]] * 2
     finally:
         db.execute("DROP SCHEMA IF EXISTS a, b CASCADE")
